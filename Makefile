@@ -1,0 +1,41 @@
+# `make` builds the command and the library; each file in mk/ adds one more job.
+BUILD ?= build
+CFLAGS ?= -O2
+.DEFAULT_GOAL := all
+.DELETE_ON_ERROR:
+
+PROJECT_FLAGS := -I. -I$(BUILD) -D_GNU_SOURCE
+C_FLAGS := -std=c11 -fPIC -fvisibility=hidden -pthread -Wall -Wextra -Wshadow -Wno-missing-field-initializers
+LIBS := -lm -ldl -pthread
+
+objects = $(patsubst %,$(BUILD)/%.o,$(1))
+LIBRARY_SOURCES := $(filter-out %_cuda.c,$(wildcard kernels/*.c kernels/cpu/*.c layers/*.c engine/*.c engine/*/*.c))
+TOOL_SOURCES := $(wildcard weights_tools/*.c weights_tools/*/*.c)
+COMMAND_SOURCES := $(wildcard samples/cli/*.c)
+TEST_SOURCES := $(wildcard tests/*.c)
+
+# These change the flags and the lists above.
+SETTINGS := mk/dependencies.mk mk/cuda.mk mk/cpu.mk mk/models.mk
+-include $(SETTINGS)
+
+LIBRARY_OBJECTS := $(call objects,$(LIBRARY_SOURCES))
+TOOL_OBJECTS := $(call objects,$(TOOL_SOURCES))
+
+.PHONY: all clean
+all: $(BUILD)/tensorfuse
+
+$(BUILD)/%.c.o: %.c
+	@mkdir -p $(@D)
+	$(CC) $(PROJECT_FLAGS) $(CPPFLAGS) $(C_FLAGS) $(CFLAGS) -MMD -MP -c $< -o $@
+
+$(BUILD)/tensorfuse: $(call objects,$(COMMAND_SOURCES)) $(TOOL_OBJECTS) $(LIBRARY_OBJECTS)
+	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LIBS) -o $@
+
+$(BUILD)/run_tests: $(call objects,$(TEST_SOURCES)) $(TOOL_OBJECTS) $(LIBRARY_OBJECTS)
+	$(CC) $(CFLAGS) $(LDFLAGS) $(TEST_LDFLAGS) $^ $(LIBS) -o $@
+
+clean:
+	rm -rf $(BUILD)
+
+include $(filter-out $(SETTINGS),$(wildcard mk/*.mk))
+-include $(shell find $(BUILD) -name '*.d' 2>/dev/null)

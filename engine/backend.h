@@ -1,0 +1,66 @@
+// What a context needs from a device. Each back end fills in one table.
+#ifndef TFUSE_ENGINE_BACKEND_H
+#define TFUSE_ENGINE_BACKEND_H
+
+#include "engine/graph.h"
+#include "engine/tensorfuse.h"
+
+// A fused graph at one input size, prepared for up to `batch` images, with its memory in place.
+typedef struct {
+    tfuse_graph *graph; // borrows the model's weights
+    tfuse_step *steps;  // one per node; steps[0] is the input and has no launches
+    int batch;
+    void *arena;
+    size_t arena_bytes;
+} tfuse_plan;
+
+// Runs every launch in order on the first `batch` images of the input.
+bool tfuse_plan_run(tfuse_plan *plan, const tfuse_runner *runner, int batch);
+
+// A batch for the plan's input, in the memory of the host or, when enqueued, of the device.
+typedef struct {
+    int count;
+    const float *tensor;         // either [count][c][h][w], already normalised,
+    const unsigned char *pixels; // or [count][h][w][3] RGB bytes, resized and cropped,
+    const tfuse_image *images;   // or, only when enqueued, pictures of any size
+} tfuse_feed;
+
+typedef struct tfuse_device tfuse_device; // one context's hold on a back end: threads, or streams and buffers
+
+typedef struct {
+    // Fills in the target, but for `pack` and `owner`. NULL on failure.
+    tfuse_device *(*open)(const tfuse_options *options, tfuse_target *target);
+    void (*close)(tfuse_device *device);
+    const char *(*name)(const tfuse_device *device);
+
+    // Memory of device number `index`, aligned to 256 bytes. Packed weights outlive contexts.
+    void *(*allocate)(int index, size_t bytes);
+    void (*release)(int index, void *memory);
+    bool (*upload)(int index, void *memory, const void *host, size_t bytes);
+
+    // The pitch of a node's output.
+    int (*pitch)(const tfuse_graph *graph, int node, const tfuse_target *target);
+
+    // Takes the finished plan, and allocates whatever runs will need. Adds that to *bytes.
+    bool (*attach)(tfuse_device *device, tfuse_plan *plan, size_t *bytes);
+
+    // outputs[i] receives output i as floats, [count][c][h][w]; a NULL one is left out.
+    bool (*run)(tfuse_device *device, const tfuse_feed *feed, float *const *outputs);
+    bool (*enqueue)(tfuse_device *device, const tfuse_feed *feed, float *const *outputs, void *stream);
+
+    // Microseconds for each of `count` forward passes over the input of the last run.
+    bool (*time)(tfuse_device *device, double *microseconds, int count);
+
+    // Microseconds for each launch of the plan, in order.
+    bool (*profile)(tfuse_device *device, double *microseconds);
+
+    // The device's ceilings, for floors: multiply-adds and bytes per microsecond. 0 where unknown.
+    void (*ceilings)(const tfuse_device *device, double *macs, double *bytes);
+} tfuse_backend;
+
+extern const tfuse_backend tfuse_backend_cpu;
+#ifdef TFUSE_CUDA
+extern const tfuse_backend tfuse_backend_cuda;
+#endif
+
+#endif

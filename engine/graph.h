@@ -1,0 +1,67 @@
+// A network as importers build it and model files hold it: plain operators in running order, their weights,
+// and what a classifier needs besides.
+#ifndef TFUSE_ENGINE_GRAPH_H
+#define TFUSE_ENGINE_GRAPH_H
+
+#include "layers/op.h"
+
+enum { TFUSE_MAX_OUTPUTS = 16 };
+
+typedef enum { TFUSE_BILINEAR, TFUSE_BICUBIC } tfuse_interpolation;
+typedef enum { TFUSE_CROP_CENTER, TFUSE_CROP_SQUASH, TFUSE_CROP_BORDER } tfuse_crop_mode;
+
+// From a picture to the input tensor: resize, crop to the input's size, then (byte / 255 - mean) / std.
+typedef struct {
+    int resize[2]; // timm's floor(size / crop_pct) for the height and the width, at the model's own input
+                   // size
+    tfuse_interpolation interpolation;
+    tfuse_crop_mode crop;
+    float mean[3], std[3];
+} tfuse_preprocessing;
+
+typedef struct {
+    char name[TFUSE_NAME_BYTES];
+    int node;
+    bool vector; // callers see [batch][c], not [batch][c][h][w]
+} tfuse_output;
+
+typedef struct {
+    char name[TFUSE_NAME_BYTES];
+    tfuse_node *nodes; // nodes[0] is the input, and its shape is the size that the model was made for
+    int node_count, node_capacity;
+    tfuse_output outputs[TFUSE_MAX_OUTPUTS];
+    int output_count;
+    tfuse_weight **weights; // those that this graph owns
+    int weight_count, weight_capacity;
+    tfuse_preprocessing preprocessing;
+    char **labels; // one per channel of the first output, or NULL
+    int label_count;
+} tfuse_graph;
+
+// A graph of the input node alone, with preprocessing that only scales bytes to 0..1. NULL on failure.
+tfuse_graph *tfuse_graph_create(tfuse_shape input);
+void tfuse_graph_free(tfuse_graph *graph);
+
+// A zeroed weight that the graph owns, for the caller to fill. NULL on failure.
+tfuse_weight *tfuse_graph_add_weight(tfuse_graph *graph, int rank, const int *dims);
+
+// Checks a copy of the node, infers its shape and appends it. Returns its index, or -1 on failure.
+int tfuse_graph_add_node(tfuse_graph *graph, const tfuse_node *node);
+
+bool tfuse_graph_add_output(tfuse_graph *graph, const char *name, int node, bool vector);
+
+// Copies the labels. Their count must be that of the first output's channels.
+bool tfuse_graph_set_labels(tfuse_graph *graph, const char *const *labels, int count);
+
+// What every importer ends with: folds affine layers (batch norm, layer scale) and zero padding into the
+// convolutions beside them, in double precision, and drops what no output needs. Node indices change.
+bool tfuse_graph_simplify(tfuse_graph *graph);
+
+// Model files; docs/format.md specifies them. Saving leaves a whole file or none.
+bool tfuse_graph_save(const tfuse_graph *graph, const char *path, bool half_weights);
+tfuse_graph *tfuse_graph_parse(const void *bytes, size_t size);
+
+// A public model that owns the graph, which is freed on failure too. NULL on failure.
+struct tfuse_model *tfuse_model_adopt(tfuse_graph *graph);
+
+#endif

@@ -1,0 +1,164 @@
+// TensorFuse: a small, fast inference engine for convolutional networks. Valid as C99 and as C++.
+//
+// A model is immutable, and any number of threads may share it. A context holds the memory and the plan to
+// run one model at one input size; one thread at a time may use it. No call prints, exits or aborts.
+#ifndef TENSORFUSE_H
+#define TENSORFUSE_H
+
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define TFUSE_VERSION "0.1.0"
+#define TFUSE_API __attribute__((visibility("default")))
+
+typedef enum {
+    TFUSE_OK = 0,
+    TFUSE_ERROR_ARGUMENT = 1,    // the caller broke a rule of this header
+    TFUSE_ERROR_IO = 2,          // a file could not be read or written
+    TFUSE_ERROR_FORMAT = 3,      // a model or an image is damaged, or is something else
+    TFUSE_ERROR_UNSUPPORTED = 4, // well formed, but not something this build runs
+    TFUSE_ERROR_LIMIT = 5,       // past a stated limit
+    TFUSE_ERROR_MEMORY = 6,      // out of host or device memory
+    TFUSE_ERROR_DEVICE = 7,      // no driver, no such GPU, no cuBLAS, or CUDA failed
+    TFUSE_ERROR_NUMERIC = 8      // an output is not finite
+} tfuse_status;
+
+// What went wrong in this thread's last failed call. Valid until the thread's next call.
+TFUSE_API const char *tfuse_last_error(void);
+
+// JSON with the library's version, its back ends and the devices found. Free it with tfuse_free.
+TFUSE_API tfuse_status tfuse_describe_system(char **json);
+
+// Frees what a call returned for the caller to own. Takes NULL, as every function that frees does.
+TFUSE_API void tfuse_free(void *memory);
+
+// ---- Models
+
+typedef struct tfuse_model tfuse_model;
+
+TFUSE_API tfuse_status tfuse_model_load(const char *path, tfuse_model **model);
+
+// The bytes are copied; the caller may free them at once.
+TFUSE_API tfuse_status tfuse_model_load_memory(const void *bytes, size_t size, tfuse_model **model);
+
+// Contexts keep their model alive, so the order of freeing is free.
+TFUSE_API void tfuse_model_free(tfuse_model *model);
+
+// The name of a class in UTF-8, owned by the model, or NULL if it has none.
+TFUSE_API const char *tfuse_model_label(const tfuse_model *model, int index);
+
+// ---- Contexts
+
+typedef struct tfuse_context tfuse_context;
+
+typedef enum { TFUSE_DEVICE_AUTO = 0, TFUSE_DEVICE_CPU = 1, TFUSE_DEVICE_CUDA = 2 } tfuse_device_kind;
+typedef enum { TFUSE_PRECISION_AUTO = 0, TFUSE_PRECISION_FP16 = 1, TFUSE_PRECISION_FP32 = 2 } tfuse_precision;
+
+enum {
+    TFUSE_NO_FUSION = 1,          // run layer by layer, to compare and debug
+    TFUSE_IGNORE_ORIENTATION = 2, // do not turn images as their EXIF data says
+    TFUSE_NO_DEPENDENT_LAUNCH = 4 // start no GPU kernel before the previous one has ended
+};
+
+// Start from `tfuse_options options = {sizeof options};`. Zero is every field's default.
+typedef struct {
+    size_t size;
+    tfuse_device_kind device;  // AUTO takes a GPU if one works, CUDA never falls back
+    int device_index;          // which GPU
+    tfuse_precision precision; // AUTO is FP16 on a GPU; the CPU always computes in FP32
+    int threads;               // on the CPU; the default is every core that the process may use
+    int batch;                 // the most images in one pass; the default is 1
+    int height, width;         // of the input; the default is the model's own
+    unsigned flags;
+} tfuse_options;
+
+// Does all the costly work: fuses, packs weights, allocates. `options` may be NULL.
+TFUSE_API tfuse_status tfuse_context_create(tfuse_model *model, const tfuse_options *options,
+                                            tfuse_context **context);
+TFUSE_API void tfuse_context_free(tfuse_context *context);
+
+// "cpu (...)" or "cuda:N (...)", owned by the context.
+TFUSE_API const char *tfuse_context_device(const tfuse_context *context);
+
+// One image's share of the input or of an output: [channels][height][width] floats.
+typedef struct {
+    const char *name; // owned by the context
+    int rank;         // with the batch: 4, or 2 for a vector, whose height and width are 1
+    int channels, height, width;
+} tfuse_tensor_info;
+
+TFUSE_API const tfuse_tensor_info *tfuse_context_input(const tfuse_context *context);
+
+// NULL past the last output.
+TFUSE_API const tfuse_tensor_info *tfuse_context_output(const tfuse_context *context, int index);
+
+// Bytes on the context's device: its own, and the packed weights that it shares with the model's other
+// contexts.
+TFUSE_API void tfuse_context_memory(const tfuse_context *context, size_t *own, size_t *shared);
+
+// JSON with the layers, their shapes and work, and the kernels that run them. Free it with tfuse_free.
+TFUSE_API tfuse_status tfuse_context_describe(const tfuse_context *context, char **json);
+
+// Times full batches for about `seconds` and returns JSON; with `profile`, each launch too.
+// Free it with tfuse_free.
+TFUSE_API tfuse_status tfuse_context_measure(tfuse_context *context, double seconds, int profile,
+                                             char **json);
+
+// ---- Running
+
+typedef enum { TFUSE_RGB = 0, TFUSE_BGR = 1, TFUSE_RGBA = 2, TFUSE_GREY = 3 } tfuse_pixel_format;
+
+// A picture of any size, one byte a channel. Alpha is ignored.
+typedef struct {
+    const unsigned char *pixels;
+    int width, height;
+    size_t stride; // bytes from one row to the next; 0 if rows are tight
+    tfuse_pixel_format format;
+} tfuse_image;
+
+typedef struct {
+    int index;
+    float probability;
+    const char *label; // owned by the model; NULL if it has no labels
+} tfuse_prediction;
+
+// The calls that wait take any count, and make as many passes as it needs.
+
+// Runs [count][channels][height][width] floats. outputs[i] receives output i; a NULL one is left out.
+TFUSE_API tfuse_status tfuse_run(tfuse_context *context, const float *input, int count,
+                                 float *const *outputs);
+
+// Resizes, crops and normalises the pictures as the model asks, and gives each one's `top` best classes in
+// predictions[count][top].
+TFUSE_API tfuse_status tfuse_classify(tfuse_context *context, const tfuse_image *images, int count, int top,
+                                      tfuse_prediction *predictions);
+
+// The same for the bytes of one image file.
+TFUSE_API tfuse_status tfuse_classify_encoded(tfuse_context *context, const void *bytes, size_t size, int top,
+                                              tfuse_prediction *predictions);
+
+// The two halves of tfuse_classify_encoded, for programs that decode on many threads.
+// tfuse_prepare decodes, resizes and crops to [height][width][3] RGB bytes of the input's size. Any thread
+// may call it at any time, also while the context runs. tfuse_classify_prepared takes `count` of those in a
+// row.
+TFUSE_API tfuse_status tfuse_prepare(const tfuse_context *context, const void *bytes, size_t size,
+                                     unsigned char *pixels);
+TFUSE_API tfuse_status tfuse_classify_prepared(tfuse_context *context, const unsigned char *pixels, int count,
+                                               int top, tfuse_prediction *predictions);
+
+// Puts one pass of at most the context's batch on a cudaStream_t, without waiting or allocating; the stream
+// may be capturing a graph. `input`, `outputs[i]` and `images[i].pixels` are device pointers, and the arrays
+// are the host's. The context's memory is in use until the stream has done the work.
+TFUSE_API tfuse_status tfuse_enqueue(tfuse_context *context, const float *input, int count,
+                                     float *const *outputs, void *stream);
+TFUSE_API tfuse_status tfuse_enqueue_images(tfuse_context *context, const tfuse_image *images, int count,
+                                            float *const *outputs, void *stream);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

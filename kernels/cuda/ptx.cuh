@@ -1,0 +1,187 @@
+// Thin names for the PTX instructions that the kernels use, and for launching. The tests' host emulation
+// replaces this one file.
+#pragma once
+
+#include "kernels/cuda/runtime.h"
+
+#include <cstdint>
+#include <cuda_fp16.h>
+#include <cuda_runtime.h>
+
+#define UNROLL _Pragma("unroll")
+#define NO_UNROLL _Pragma("unroll 1")
+#define DEVICE __device__ __forceinline__
+
+// ---- Tensor Cores. A uint32_t operand holds two halves, the first in its low bits.
+
+// d = a (16 x 16) b (16 x 8) + c
+DEVICE float4 mma_16x8x16(uint4 a, uint32_t b0, uint32_t b1, float4 c) {
+    float4 d;
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3},{%4,%5,%6,%7},{%8,%9},"
+        "{%10,%11,%12,%13};"
+        : "=f"(d.x), "=f"(d.y), "=f"(d.z), "=f"(d.w)
+        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1), "f"(c.x), "f"(c.y), "f"(c.z), "f"(c.w));
+    return d;
+}
+
+// d = a (16 x 8) b (8 x 8) + c
+DEVICE float4 mma_16x8x8(uint32_t a0, uint32_t a1, uint32_t b, float4 c) {
+    float4 d;
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0,%1,%2,%3},{%4,%5},{%6},{%7,%8,%9,%10};"
+        : "=f"(d.x), "=f"(d.y), "=f"(d.z), "=f"(d.w)
+        : "r"(a0), "r"(a1), "r"(b), "f"(c.x), "f"(c.y), "f"(c.z), "f"(c.w));
+    return d;
+}
+
+// ---- Shared memory, addressed by byte offsets into the block's dynamic allocation.
+
+DEVICE char *shared_memory() {
+    extern __shared__ uint4 dynamic_shared[];
+    return reinterpret_cast<char *>(dynamic_shared);
+}
+
+DEVICE uint32_t shared_address(int offset) {
+    return static_cast<uint32_t>(__cvta_generic_to_shared(shared_memory())) + offset;
+}
+
+// Four 8 x 8 matrices of halves. Lane i gives the offset of row i % 8 of matrix i / 8.
+DEVICE uint4 load_matrices(int offset) {
+    uint4 a;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3},[%4];"
+                 : "=r"(a.x), "=r"(a.y), "=r"(a.z), "=r"(a.w)
+                 : "r"(shared_address(offset))
+                 : "memory");
+    return a;
+}
+
+// Starts to copy 16 bytes, or to write 16 zeros without reading if `real` is false.
+DEVICE void copy_async(int offset, const void *source, bool real) {
+    asm volatile("cp.async.cg.shared.global [%0],[%1],16,%2;" ::"r"(shared_address(offset)), "l"(source),
+                 "r"(real ? 16 : 0)
+                 : "memory");
+}
+
+// Waits for this thread's copies.
+DEVICE void wait_for_copies() {
+    asm volatile("cp.async.wait_all;" ::: "memory");
+}
+
+// ---- Global memory
+
+// For weights only: under dependent launch this load may move above the wait.
+template <class T> DEVICE T load_constant(const T *address) {
+    return __ldg(address);
+}
+
+DEVICE void prefetch_l1(const void *address) {
+    asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+}
+
+DEVICE void prefetch_l2(const void *address) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+// ---- Threads
+
+DEVICE void block_barrier() {
+    __syncthreads();
+}
+
+template <class T> DEVICE T shuffle(T value, int lane) {
+    return __shfl_sync(~0U, value, lane);
+}
+
+template <class T> DEVICE T shuffle_xor(T value, int mask) {
+    return __shfl_xor_sync(~0U, value, mask);
+}
+
+// Programmatic dependent launch. Every kernel waits before it reads or writes any tensor, since the arena is
+// reused, and every thread block waits at least once, since the next kernel's wait covers only this one.
+DEVICE void allow_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+DEVICE void wait_for_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// ---- Arithmetic
+
+DEVICE uint32_t pack_halves(float low, float high) {
+    uint32_t pair;
+    asm("cvt.rn.f16x2.f32 %0,%1,%2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+
+// Negative values become 0, and NaN stays.
+DEVICE uint32_t pack_halves_relu(float low, float high) {
+    uint32_t pair;
+    asm("cvt.rn.relu.f16x2.f32 %0,%1,%2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+
+DEVICE float2 unpack_halves(uint32_t pair) {
+    return __half22float2(*reinterpret_cast<const __half2 *>(&pair));
+}
+
+// NaN if either is.
+DEVICE uint32_t min_halves(uint32_t a, uint32_t b) {
+    uint32_t least;
+    asm("min.NaN.f16x2 %0,%1,%2;" : "=r"(least) : "r"(a), "r"(b));
+    return least;
+}
+
+// a b + c
+DEVICE uint32_t fma_halves(uint32_t a, uint32_t b, uint32_t c) {
+    uint32_t d;
+    asm("fma.rn.f16x2 %0,%1,%2,%3;" : "=r"(d) : "r"(a), "r"(b), "r"(c));
+    return d;
+}
+
+// Byte i of the result is byte (selector >> 4 i) & 7 of the eight bytes b:a.
+DEVICE uint32_t permute_bytes(uint32_t a, uint32_t b, uint32_t selector) {
+    return __byte_perm(a, b, selector);
+}
+
+DEVICE uint32_t multiply_high(uint32_t a, uint32_t b) {
+    return __umulhi(a, b);
+}
+
+// Clamps to 0..1; NaN becomes 0.
+DEVICE float saturate(float x) {
+    return __saturatef(x);
+}
+
+// Relative error at most 2^-11.
+DEVICE float fast_tanh(float x) {
+    float y;
+    asm("tanh.approx.f32 %0,%1;" : "=f"(y) : "f"(x));
+    return y;
+}
+
+// ---- Launching. A kernel takes one struct.
+
+// Lets the kernel ask for more than 48 KB of shared memory on the current device, and loads its code.
+template <class Arguments> int allow_shared_memory(void (*kernel)(Arguments), int bytes) {
+    return cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes);
+}
+
+template <class Arguments>
+int launch(void (*kernel)(Arguments), unsigned blocks, int threads, int shared_bytes,
+           const tfuse_cuda_queue *queue, const Arguments &arguments) {
+    cudaLaunchAttribute early = {};
+    early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    early.val.programmaticStreamSerializationAllowed = 1;
+    cudaLaunchConfig_t config = {};
+    config.gridDim = dim3(blocks);
+    config.blockDim = dim3(threads);
+    config.dynamicSmemBytes = shared_bytes;
+    config.stream = static_cast<cudaStream_t>(queue->stream);
+    config.attrs = &early;
+    config.numAttrs = queue->dependent_launch ? 1 : 0;
+    return cudaLaunchKernelEx(&config, kernel, arguments);
+}

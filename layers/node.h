@@ -1,0 +1,116 @@
+// A node of the graph: an operator, the nodes that it reads, and its attributes. Each node has one output.
+#ifndef TFUSE_LAYERS_NODE_H
+#define TFUSE_LAYERS_NODE_H
+
+#include "kernels/activation.h"
+#include "kernels/tensor.h"
+
+#include <stdbool.h>
+
+enum { TFUSE_MAX_INPUTS = 8, TFUSE_NAME_BYTES = 96 };
+
+// One image's share of a node's output. A vector is a 1 x 1 map.
+typedef struct {
+    int c, h, w;
+} tfuse_shape;
+
+// Trained values, in row-major order. The graph owns them.
+typedef struct {
+    int rank, dims[4];
+    size_t count;
+    float *data;
+} tfuse_weight;
+
+// Any convolution. A fully connected layer is a 1 x 1 convolution.
+typedef struct {
+    tfuse_window window;
+    bool same; // TensorFlow's padding: it follows from the input's size, and window.pad is ignored
+    int groups;
+    const tfuse_weight *weight;  // [out][in / groups][height][width]
+    const tfuse_weight *bias;    // [out], or NULL
+    tfuse_activation activation; // set by fusion alone, which may also add a residual as a second input:
+                                 // activation(convolution + bias + residual)
+} tfuse_conv;
+
+// Over a window (pool) or, with only `maximum` set, over the whole map (global_pool).
+typedef struct {
+    tfuse_window window;
+    bool same, maximum, ceil_mode, count_padding;
+} tfuse_pooling;
+
+// Per-channel weights, each of shape [channels].
+//   affine      x scale + shift; either may be NULL
+//   prelu       x < 0 ? x scale : x
+//   layer_norm  normalises each pixel over its channels, then x scale + shift; either may be NULL
+//   grn         x + shift + scale x g / (mean of g over channels + epsilon), g a channel's L2 norm
+typedef struct {
+    const tfuse_weight *scale, *shift;
+    float epsilon;
+} tfuse_scaling;
+
+// Channels first, first + step, ... : `count` of them.
+typedef struct {
+    int first, count, step;
+} tfuse_slice;
+
+// A constant border. Sizes are top, left, bottom, right; a negative one crops.
+typedef struct {
+    int sizes[4];
+    float value;
+} tfuse_padding;
+
+// A chain of layers that runs as one, made by fusion and never written to a file. The stages run in the order
+// of the fields, each with its own activation, and a stage without weights is absent. A second input is the
+// residual of `project`.
+//   separable              depthwise, project
+//   inverted residual      [lead,] expand, depthwise, [squeeze, excite,] project
+//   ConvNeXt               depthwise, [norm,] widen, project
+//   dense + pointwise      expand, project
+typedef struct {
+    tfuse_conv lead;            // depthwise
+    tfuse_conv expand;          // pointwise, or dense with any window (a network's stem)
+    tfuse_conv depthwise;       // groups equal the input's channels
+    tfuse_scaling norm;         // layer_norm; present when it has a scale
+    tfuse_conv squeeze, excite; // x excite(squeeze(mean of x over the map))
+    tfuse_conv widen, project;  // pointwise
+} tfuse_block;
+
+typedef struct tfuse_op tfuse_op;
+
+typedef struct {
+    const tfuse_op *op;
+    char name[TFUSE_NAME_BYTES];
+    int input_count, inputs[TFUSE_MAX_INPUTS]; // indices of earlier nodes
+    tfuse_shape shape;                         // set by shape inference
+    union {
+        tfuse_conv conv;
+        tfuse_activation activation; // also what fusion may put after an `add`
+        tfuse_pooling pooling;
+        tfuse_scaling scaling;
+        tfuse_slice slice;
+        tfuse_padding padding;
+        int groups; // shuffle
+        tfuse_block block;
+    };
+} tfuse_node;
+
+// The window with `same` padding worked out for an input of h x w.
+tfuse_window tfuse_window_resolve(tfuse_window window, bool same, int h, int w);
+
+// The output's extent along an axis (0 height, 1 width) of a resolved window, or 0 if the window does not
+// fit.
+int tfuse_window_extent(const tfuse_window *window, int axis, int input_extent);
+
+// A size x size window with the same stride and padding all round.
+tfuse_window tfuse_window_square(int size, int stride, int pad);
+
+// 1 x 1, stride 1, no padding, one group.
+bool tfuse_conv_is_pointwise(const tfuse_conv *conv);
+
+// One input and one output channel per group, and more than one group.
+bool tfuse_conv_is_depthwise(const tfuse_conv *conv);
+
+// The reference for every activation.
+float tfuse_activate(tfuse_activation activation, float x);
+
+#endif

@@ -1,0 +1,80 @@
+// An operator: its attributes, its shape rule, its plain reference, and how it runs on each back end.
+#ifndef TFUSE_LAYERS_OP_H
+#define TFUSE_LAYERS_OP_H
+
+#include "layers/error.h"
+#include "layers/step.h"
+
+typedef enum {
+    TFUSE_FIELD_INT,        // `count` ints, each from `least` to `most`
+    TFUSE_FIELD_FLOAT,      // one float, not NaN
+    TFUSE_FIELD_BOOL,       // one bool
+    TFUSE_FIELD_WEIGHT,     // a tfuse_weight pointer, which may be NULL
+    TFUSE_FIELD_ACTIVATION, // a tfuse_activation
+} tfuse_field_type;
+
+// An attribute as model files store it.
+typedef struct {
+    const char *name;
+    tfuse_field_type type;
+    size_t offset; // in tfuse_node
+    int count, least, most;
+} tfuse_field;
+
+struct tfuse_op {
+    const char *name;
+    int least_inputs, most_inputs; // in a model file
+    const tfuse_field *fields;     // ends with a NULL name; NULL if there are none
+
+    // Checks the attributes and weights against the inputs' shapes, and gives the output's shape.
+    // The graph has already checked the fields' ranges and the number of inputs.
+    bool (*infer)(const tfuse_node *node, const tfuse_shape *inputs, tfuse_shape *output);
+
+    // Multiply-adds for one image. NULL means none.
+    double (*macs)(const tfuse_node *node, const tfuse_shape *inputs);
+
+    // Plain C on float tensors: the oracle for every fast kernel. Fails only for want of memory.
+    bool (*reference)(const tfuse_node *node, const tfuse_tensor *inputs, const tfuse_tensor *output);
+
+    bool (*prepare_cpu)(tfuse_step *step, const tfuse_target *target); // NULL runs the reference
+    bool (*prepare_cuda)(tfuse_step *step, const tfuse_target *target);
+};
+
+// The operators of model files. `add` and `multiply` take two inputs, the second of the first's shape or a
+// 1 x 1 map of its channels or a map of one channel. `concat` and `softmax` work on channels. `flatten` gives
+// a vector in channel, row, column order.
+#define TFUSE_OPERATORS(X)                                                                                   \
+    X(input)                                                                                                 \
+    X(conv)                                                                                                  \
+    X(activation)                                                                                            \
+    X(prelu)                                                                                                 \
+    X(affine)                                                                                                \
+    X(layer_norm)                                                                                            \
+    X(grn)                                                                                                   \
+    X(pool)                                                                                                  \
+    X(global_pool)                                                                                           \
+    X(add)                                                                                                   \
+    X(multiply)                                                                                              \
+    X(concat)                                                                                                \
+    X(slice)                                                                                                 \
+    X(shuffle)                                                                                               \
+    X(pad)                                                                                                   \
+    X(flatten)                                                                                               \
+    X(softmax)
+
+#define TFUSE_DECLARE_OP(name) extern const tfuse_op tfuse_op_##name;
+TFUSE_OPERATORS(TFUSE_DECLARE_OP)
+TFUSE_DECLARE_OP(block)
+
+// The operator that model files call `name`, or NULL.
+const tfuse_op *tfuse_op_find(const char *name);
+
+// Whether a back end has kernels for a block on an input of this shape. Fusion offers the longest chain
+// first.
+bool tfuse_block_runs_on_cpu(const tfuse_block *block, tfuse_shape input);
+bool tfuse_block_runs_on_cuda(const tfuse_block *block, tfuse_shape input, const tfuse_target *target);
+
+// Whether the node can read a GPU input of up to 4 channels at a pitch of 4 halves.
+bool tfuse_node_reads_narrow_input(const tfuse_node *node, tfuse_shape input, const tfuse_target *target);
+
+#endif

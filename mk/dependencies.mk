@@ -1,0 +1,1 @@
+LIBS += -lcjson -ljpeg -lwebp
