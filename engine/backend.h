@@ -27,7 +27,16 @@ typedef struct {
 
 typedef struct tfuse_device tfuse_device; // one context's hold on a back end: threads, or streams and buffers
 
+// What tfuse_describe_system says of one device.
 typedef struct {
+    char name[320];      // "cpu (...)" or "cuda:N (...)"
+    size_t memory_bytes; // 0 where unknown
+} tfuse_device_facts;
+
+typedef struct {
+    // The facts of device number `index`, without starting to use it. Fails, saying why, past the last one.
+    bool (*probe)(int index, tfuse_device_facts *facts);
+
     // Fills in the target, but for `pack` and `owner`. NULL on failure.
     tfuse_device *(*open)(const tfuse_options *options, tfuse_target *target);
     void (*close)(tfuse_device *device);
