@@ -1,0 +1,20 @@
+// Convolution on its own, for the operators that are built of it.
+#ifndef TFUSE_LAYERS_CONV_H
+#define TFUSE_LAYERS_CONV_H
+
+#include "layers/op.h"
+
+// Checks the weights against the input, and gives the output's shape.
+bool tfuse_conv_infer(const tfuse_conv *conv, tfuse_shape input, tfuse_shape *output);
+
+// Multiply-adds for one image.
+double tfuse_conv_macs(const tfuse_conv *conv, tfuse_shape output);
+
+// `residual` may be NULL.
+bool tfuse_conv_reference(const tfuse_conv *conv, const tfuse_tensor *input, const tfuse_tensor *residual,
+                          const tfuse_tensor *output);
+
+bool tfuse_conv_prepare_cpu(tfuse_step *step, const tfuse_target *target);
+bool tfuse_conv_prepare_cuda(tfuse_step *step, const tfuse_target *target);
+
+#endif

@@ -1,0 +1,34 @@
+// multiply: the product of two inputs, element by element.
+#include "layers/common.h"
+#include "layers/step_cuda.h"
+
+static bool reference(const tfuse_node *node, const tfuse_tensor *inputs, const tfuse_tensor *output) {
+    (void)node;
+    for (size_t pixel = 0; pixel < tfuse_tensor_pixels(output); pixel++) {
+        const float *x = tfuse_pixel(&inputs[0], pixel);
+        float *y = tfuse_pixel(output, pixel);
+        for (int c = 0; c < output->c; c++) y[c] = x[c] * tfuse_broadcast(&inputs[0], &inputs[1], pixel, c);
+    }
+    return true;
+}
+
+#ifdef TFUSE_CUDA
+static bool run_cuda(const tfuse_step *step, const tfuse_runner *runner) {
+    const tfuse_cuda_state *state = step->state;
+    return tfuse_cuda_check(
+        tfuse_cuda_multiply(runner->queue, state->half, &step->inputs[0], &step->output, &step->inputs[1]));
+}
+
+static bool prepare_cuda(tfuse_step *step, const tfuse_target *target) {
+    return tfuse_step_add_cuda(step, target, run_cuda, "multiply", NULL);
+}
+#endif
+
+const tfuse_op tfuse_op_multiply = {
+    .name = "multiply",
+    .least_inputs = 2,
+    .most_inputs = 2,
+    .infer = tfuse_infer_broadcast,
+    .reference = reference,
+    .prepare_cuda = TFUSE_IF_CUDA(prepare_cuda),
+};

@@ -1,0 +1,50 @@
+// pad: adds a constant border to the map, or crops it.
+#include "layers/common.h"
+#include "layers/step_cuda.h"
+
+static const tfuse_field fields[] = {
+    TFUSE_INT_FIELD("sizes", padding.sizes, 4, -TFUSE_MAX_WINDOW, TFUSE_MAX_WINDOW),
+    TFUSE_FIELD("value", FLOAT, padding.value),
+    {NULL},
+};
+
+static bool infer(const tfuse_node *node, const tfuse_shape *inputs, tfuse_shape *output) {
+    const int *sizes = node->padding.sizes;
+    return tfuse_shape_set(output, inputs[0].c, (long long)inputs[0].h + sizes[0] + sizes[2],
+                           (long long)inputs[0].w + sizes[1] + sizes[3]);
+}
+
+static bool reference(const tfuse_node *node, const tfuse_tensor *inputs, const tfuse_tensor *output) {
+    const tfuse_padding *padding = &node->padding;
+    for (size_t pixel = 0; pixel < tfuse_tensor_pixels(output); pixel++) {
+        tfuse_position at = tfuse_pixel_position(output, pixel);
+        const float *x =
+            tfuse_pixel_at(&inputs[0], at.image, at.y - padding->sizes[0], at.x - padding->sizes[1]);
+        float *y = tfuse_pixel(output, pixel);
+        for (int c = 0; c < output->c; c++) y[c] = x ? x[c] : padding->value;
+    }
+    return true;
+}
+
+#ifdef TFUSE_CUDA
+static bool run_cuda(const tfuse_step *step, const tfuse_runner *runner) {
+    const tfuse_cuda_state *state = step->state;
+    const tfuse_padding *padding = &step->node->padding;
+    return tfuse_cuda_check(tfuse_cuda_pad(runner->queue, state->half, &step->inputs[0], &step->output,
+                                           padding->sizes[0], padding->sizes[1], padding->value));
+}
+
+static bool prepare_cuda(tfuse_step *step, const tfuse_target *target) {
+    return tfuse_step_add_cuda(step, target, run_cuda, "pad", NULL);
+}
+#endif
+
+const tfuse_op tfuse_op_pad = {
+    .name = "pad",
+    .least_inputs = 1,
+    .most_inputs = 1,
+    .fields = fields,
+    .infer = infer,
+    .reference = reference,
+    .prepare_cuda = TFUSE_IF_CUDA(prepare_cuda),
+};

@@ -1,0 +1,52 @@
+// slice: some of the channels, evenly spaced.
+#include "layers/common.h"
+#include "layers/step_cuda.h"
+
+#include <limits.h>
+
+static const tfuse_field fields[] = {
+    TFUSE_INT_FIELD("first", slice.first, 1, 0, INT_MAX),
+    TFUSE_INT_FIELD("count", slice.count, 1, 1, INT_MAX),
+    TFUSE_INT_FIELD("step", slice.step, 1, 1, INT_MAX),
+    {NULL},
+};
+
+static bool infer(const tfuse_node *node, const tfuse_shape *inputs, tfuse_shape *output) {
+    tfuse_slice slice = node->slice;
+    long long last = slice.first + (slice.count - 1LL) * slice.step;
+    if (last >= inputs[0].c)
+        return tfuse_fail(TFUSE_FAULT_FORMAT, "the slice reaches channel %lld, but the input has only %d",
+                          last, inputs[0].c);
+    return tfuse_shape_set(output, slice.count, inputs[0].h, inputs[0].w);
+}
+
+static bool reference(const tfuse_node *node, const tfuse_tensor *inputs, const tfuse_tensor *output) {
+    for (size_t pixel = 0; pixel < tfuse_tensor_pixels(output); pixel++) {
+        const float *x = tfuse_pixel(&inputs[0], pixel);
+        float *y = tfuse_pixel(output, pixel);
+        for (int c = 0; c < output->c; c++) y[c] = x[node->slice.first + c * node->slice.step];
+    }
+    return true;
+}
+
+#ifdef TFUSE_CUDA
+static bool run_cuda(const tfuse_step *step, const tfuse_runner *runner) {
+    const tfuse_cuda_state *state = step->state;
+    return tfuse_cuda_check(tfuse_cuda_slice(runner->queue, state->half, &step->inputs[0], &step->output,
+                                             step->node->slice.first, step->node->slice.step));
+}
+
+static bool prepare_cuda(tfuse_step *step, const tfuse_target *target) {
+    return tfuse_step_add_cuda(step, target, run_cuda, "slice", NULL);
+}
+#endif
+
+const tfuse_op tfuse_op_slice = {
+    .name = "slice",
+    .least_inputs = 1,
+    .most_inputs = 1,
+    .fields = fields,
+    .infer = infer,
+    .reference = reference,
+    .prepare_cuda = TFUSE_IF_CUDA(prepare_cuda),
+};

@@ -1,0 +1,26 @@
+// What steps on a GPU share.
+#ifndef TFUSE_LAYERS_STEP_CUDA_H
+#define TFUSE_LAYERS_STEP_CUDA_H
+
+#include "kernels/cuda/operators.h"
+#include "layers/op.h"
+
+// Passes 0, and records any other code of kernels/cuda/ as a failure.
+bool tfuse_cuda_check(int code);
+
+// A weight of shape [channels] as floats on the GPU, followed by zeros up to a multiple of 8. A NULL weight
+// gives NULL.
+bool tfuse_cuda_pack_vector(const tfuse_target *target, const tfuse_weight *weight, const float **packed);
+
+// The state of a step that needs no more than this.
+typedef struct {
+    bool half;
+    const float *scale, *shift;
+} tfuse_cuda_state;
+
+// Appends a launch and gives the step a tfuse_cuda_state. `scaling` may be NULL.
+bool tfuse_step_add_cuda(tfuse_step *step, const tfuse_target *target,
+                         bool (*run)(const tfuse_step *, const tfuse_runner *), const char *kernel,
+                         const tfuse_scaling *scaling);
+
+#endif
