@@ -6,6 +6,12 @@
 #include "engine/graph.h"
 #include "engine/tensorfuse.h"
 
+enum {
+    TFUSE_MAX_IMAGE_PIXELS = 1 << 28,
+    TFUSE_MAX_IMAGE_SIDE = 1 << 20,
+    TFUSE_IMAGE_SIGNATURE_BYTES = 64 // enough of a file for tfuse_image_recognise
+};
+
 // Where an input of height x width lies in a resized picture. A negative corner leaves a border.
 typedef struct {
     int resized_height, resized_width, top, left;
@@ -14,6 +20,9 @@ typedef struct {
 // In these calls preprocessing->resize is already scaled to this height and width.
 tfuse_crop tfuse_image_crop(const tfuse_preprocessing *preprocessing, int image_height, int image_width,
                             int height, int width);
+
+// The model's own, except that timm's centre crop to an oblong input is always bilinear.
+tfuse_interpolation tfuse_image_interpolation(const tfuse_preprocessing *preprocessing);
 
 // Checks a caller's picture: pointer, sizes, stride and format.
 bool tfuse_image_check(const tfuse_image *image);
@@ -26,5 +35,11 @@ bool tfuse_image_fit(const tfuse_image *image, const tfuse_preprocessing *prepro
 bool tfuse_image_fit_encoded(const void *bytes, size_t size, bool orient,
                              const tfuse_preprocessing *preprocessing, int height, int width,
                              unsigned char *rgb);
+
+// Whether a file starts as some kind of image, even one that cannot be decoded.
+bool tfuse_image_recognise(const void *bytes, size_t size);
+
+// The EXIF orientation of a JPEG, PNG or WebP file, 1 to 8. Anything missing or damaged gives 1, upright.
+int tfuse_image_orientation(const void *bytes, size_t size);
 
 #endif

@@ -1,1 +1,2 @@
+PROJECT_FLAGS += -DTFUSE_HAVE_JPEG -DTFUSE_HAVE_WEBP
 LIBS += -lcjson -ljpeg -lwebp

@@ -1,0 +1,38 @@
+// The geometry of timm's evaluation transform, down to how each size and offset rounds.
+#include "engine/image.h"
+
+#include <math.h>
+
+static int side(double length) {
+    return (int)fmin(fmax(length, 1), 1 << 30);
+}
+
+// A crop's offset rounds half to even, and the odd pixel of a border goes after the picture.
+static int corner(int resized, int wanted) {
+    return resized < wanted ? -((wanted - resized) / 2) : (int)rint((resized - wanted) / 2.0);
+}
+
+tfuse_crop tfuse_image_crop(const tfuse_preprocessing *preprocessing, int image_height, int image_width,
+                            int height, int width) {
+    const int *resize = preprocessing->resize;
+    tfuse_crop crop = {resize[0], resize[1]};
+    if (preprocessing->crop == TFUSE_CROP_CENTER && resize[0] == resize[1]) {
+        if (image_width <= image_height)
+            crop.resized_height = side(floor((double)resize[0] * image_height / image_width));
+        else
+            crop.resized_width = side(floor((double)resize[0] * image_width / image_height));
+    } else if (preprocessing->crop != TFUSE_CROP_SQUASH) {
+        double down = (double)image_height / resize[0], across = (double)image_width / resize[1];
+        double ratio = preprocessing->crop == TFUSE_CROP_BORDER ? fmax(down, across) : fmin(down, across);
+        crop.resized_height = side(rint(image_height / ratio));
+        crop.resized_width = side(rint(image_width / ratio));
+    }
+    crop.top = corner(crop.resized_height, height);
+    crop.left = corner(crop.resized_width, width);
+    return crop;
+}
+
+tfuse_interpolation tfuse_image_interpolation(const tfuse_preprocessing *preprocessing) {
+    bool oblong = preprocessing->resize[0] != preprocessing->resize[1];
+    return preprocessing->crop == TFUSE_CROP_CENTER && oblong ? TFUSE_BILINEAR : preprocessing->interpolation;
+}

@@ -1,0 +1,176 @@
+// From a picture or a file to the model's input. A turned photo is never turned at full size: mirroring goes
+// into the filters, and only the small result is transposed.
+#include "engine/image/decode.h"
+#include "layers/error.h"
+
+#include <math.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct {
+    bool transposed;                 // the stored rows are the upright picture's columns
+    bool mirror_down, mirror_across; // along the upright picture's axes
+} turn;
+
+static const turn exif_turns[9] = {
+    [2] = {false, false, true}, [3] = {false, true, true}, [4] = {false, true, false},
+    [5] = {true, false, false}, [6] = {true, false, true}, [7] = {true, true, true},
+    [8] = {true, true, false}};
+
+typedef struct {
+    const tfuse_preprocessing *preprocessing;
+    int height, width;
+    tfuse_crop crop;
+    tfuse_filter down, across; // along the stored picture's axes
+    bool transposed, down_first;
+} fit_plan;
+
+static tfuse_axis cropped_axis(int source, int resized, int corner, int wanted, bool mirrored) {
+    return (tfuse_axis){source, resized, corner > 0 ? corner : 0, wanted < resized ? wanted : resized,
+                        mirrored};
+}
+
+static bool plan_fit(fit_plan *plan, int stored_height, int stored_width, turn turned) {
+    const tfuse_preprocessing *preprocessing = plan->preprocessing;
+    int height = turned.transposed ? stored_width : stored_height;
+    int width = turned.transposed ? stored_height : stored_width;
+    tfuse_crop crop = tfuse_image_crop(preprocessing, height, width, plan->height, plan->width);
+    tfuse_axis down = cropped_axis(height, crop.resized_height, crop.top, plan->height, turned.mirror_down);
+    tfuse_axis across = cropped_axis(width, crop.resized_width, crop.left, plan->width, turned.mirror_across);
+    // Pillow goes across first, except when it shrinks a very tall picture.
+    bool down_first = height > width * 100 && crop.resized_height < height;
+    plan->crop = crop;
+    plan->transposed = turned.transposed;
+    plan->down_first = down_first != turned.transposed;
+    tfuse_interpolation interpolation = tfuse_image_interpolation(preprocessing);
+    return tfuse_filter_create(&plan->down, turned.transposed ? across : down, interpolation) &&
+           tfuse_filter_create(&plan->across, turned.transposed ? down : across, interpolation);
+}
+
+static void free_plan(fit_plan *plan) {
+    tfuse_filter_free(&plan->down);
+    tfuse_filter_free(&plan->across);
+}
+
+// The mean colour in border mode, and black where a centre crop is larger than the picture.
+static void paint_border(const fit_plan *plan, unsigned char *rgb) {
+    unsigned char colour[3] = {0};
+    if (plan->preprocessing->crop == TFUSE_CROP_BORDER)
+        for (int c = 0; c < 3; c++)
+            colour[c] = (unsigned char)fminf(fmaxf(rintf(255 * plan->preprocessing->mean[c]), 0), 255);
+    for (size_t i = 0; i < (size_t)plan->height * plan->width; i++) memcpy(rgb + 3 * i, colour, 3);
+}
+
+static bool run_plan(const fit_plan *plan, const tfuse_region *source, unsigned char *rgb) {
+    unsigned char *resized = tfuse_resample(source, &plan->down, &plan->across, plan->down_first);
+    if (!resized) return false;
+    if (plan->crop.resized_height < plan->height || plan->crop.resized_width < plan->width)
+        paint_border(plan, rgb);
+    size_t stride = (size_t)plan->width * 3, columns = (size_t)plan->across.outputs;
+    if (plan->crop.top < 0) rgb += -plan->crop.top * stride;
+    if (plan->crop.left < 0) rgb += -plan->crop.left * (size_t)3;
+    for (size_t y = 0; y < (size_t)plan->down.outputs; y++) {
+        const unsigned char *row = resized + y * columns * 3;
+        if (plan->transposed)
+            for (size_t x = 0; x < columns; x++) memcpy(rgb + x * stride + y * 3, row + x * 3, 3);
+        else
+            memcpy(rgb + y * stride, row, columns * 3);
+    }
+    free(resized);
+    return true;
+}
+
+static bool check_size(int height, int width, tfuse_fault if_empty) {
+    if (height < 1 || width < 1)
+        return tfuse_fail(if_empty, "an image of %dx%d has no pixels", width, height);
+    if (height > TFUSE_MAX_IMAGE_SIDE || width > TFUSE_MAX_IMAGE_SIDE ||
+        (int64_t)height * width > TFUSE_MAX_IMAGE_PIXELS)
+        return tfuse_fail(TFUSE_FAULT_LIMIT, "%dx%d pixels is past the limit of %d megapixels and %d a side",
+                          width, height, TFUSE_MAX_IMAGE_PIXELS / 1000000, TFUSE_MAX_IMAGE_SIDE);
+    return true;
+}
+
+bool tfuse_image_check(const tfuse_image *image) {
+    if (!image || !image->pixels) return tfuse_fail(TFUSE_FAULT_ARGUMENT, "the image's pixels are NULL");
+    if ((unsigned)image->format > TFUSE_GREY)
+        return tfuse_fail(TFUSE_FAULT_ARGUMENT, "%d is not a pixel format", (int)image->format);
+    if (!check_size(image->height, image->width, TFUSE_FAULT_ARGUMENT)) return false;
+    size_t row = (size_t)image->width * tfuse_pixel_bytes(image->format);
+    if (image->stride != 0 && image->stride < row)
+        return tfuse_fail(TFUSE_FAULT_ARGUMENT, "a stride of %zu bytes is less than a row of %zu",
+                          image->stride, row);
+    if (image->stride > (size_t)PTRDIFF_MAX / (size_t)image->height)
+        return tfuse_fail(TFUSE_FAULT_ARGUMENT, "a stride of %zu bytes is negative or too large",
+                          image->stride);
+    return true;
+}
+
+bool tfuse_image_fit(const tfuse_image *image, const tfuse_preprocessing *preprocessing, int height,
+                     int width, unsigned char *rgb) {
+    if (!tfuse_image_check(image)) return false;
+    tfuse_region source = {*image};
+    if (!image->stride) source.image.stride = (size_t)image->width * tfuse_pixel_bytes(image->format);
+    fit_plan plan = {preprocessing, height, width};
+    bool ok = plan_fit(&plan, image->height, image->width, (turn){0}) && run_plan(&plan, &source, rgb);
+    free_plan(&plan);
+    return ok;
+}
+
+// All threads together hold at most the pixels of one largest image, so memory does not grow with the cores
+// when a folder is full of panoramas. Tickets keep a large image from waiting for ever behind small ones.
+static struct {
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    int64_t pixels;
+    unsigned next_ticket, serving;
+} in_use = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
+
+static void reserve_pixels(int64_t pixels) {
+    pthread_mutex_lock(&in_use.lock);
+    unsigned ticket = in_use.next_ticket++;
+    while (ticket != in_use.serving || in_use.pixels + pixels > TFUSE_MAX_IMAGE_PIXELS)
+        pthread_cond_wait(&in_use.changed, &in_use.lock);
+    in_use.pixels += pixels;
+    in_use.serving++;
+    pthread_cond_broadcast(&in_use.changed);
+    pthread_mutex_unlock(&in_use.lock);
+}
+
+static void release_pixels(int64_t pixels) {
+    pthread_mutex_lock(&in_use.lock);
+    in_use.pixels -= pixels;
+    pthread_cond_broadcast(&in_use.changed);
+    pthread_mutex_unlock(&in_use.lock);
+}
+
+static bool decode_and_fit(const tfuse_decoder *decoder, tfuse_bytes file, turn turned, fit_plan *plan,
+                           unsigned char *rgb) {
+    int height, width;
+    if (!decoder->measure(file, &height, &width) || !check_size(height, width, TFUSE_FAULT_FORMAT) ||
+        !plan_fit(plan, height, width, turned))
+        return false;
+    tfuse_box wanted = {plan->down.begin, plan->across.begin, plan->down.end, plan->across.end};
+    tfuse_region region;
+    reserve_pixels((int64_t)height * width);
+    bool ok = decoder->decode(file, wanted, &region);
+    if (ok) {
+        ok = run_plan(plan, &region, rgb);
+        free((void *)region.image.pixels);
+    }
+    release_pixels((int64_t)height * width);
+    return ok;
+}
+
+bool tfuse_image_fit_encoded(const void *bytes, size_t size, bool orient,
+                             const tfuse_preprocessing *preprocessing, int height, int width,
+                             unsigned char *rgb) {
+    tfuse_bytes file = {bytes, size};
+    const tfuse_image_format *format = tfuse_image_format_of(file);
+    if (!format) return false;
+    fit_plan plan = {preprocessing, height, width};
+    turn turned = exif_turns[orient ? tfuse_image_orientation(bytes, size) : 1];
+    bool ok = decode_and_fit(format->decoder, file, turned, &plan, rgb);
+    free_plan(&plan);
+    return ok || tfuse_fail_in("%s", format->name);
+}
