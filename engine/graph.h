@@ -5,15 +5,14 @@
 
 #include "layers/op.h"
 
-enum { TFUSE_MAX_OUTPUTS = 16 };
+enum { TFUSE_MAX_OUTPUTS = 16, TFUSE_MAX_NODE_WEIGHTS = 4 };
 
 typedef enum { TFUSE_BILINEAR, TFUSE_BICUBIC } tfuse_interpolation;
 typedef enum { TFUSE_CROP_CENTER, TFUSE_CROP_SQUASH, TFUSE_CROP_BORDER } tfuse_crop_mode;
 
 // From a picture to the input tensor: resize, crop to the input's size, then (byte / 255 - mean) / std.
 typedef struct {
-    int resize[2]; // timm's floor(size / crop_pct) for the height and the width, at the model's own input
-                   // size
+    int resize[2]; // timm's floor(size / crop_pct) for the height and the width of the graph's input
     tfuse_interpolation interpolation;
     tfuse_crop_mode crop;
     float mean[3], std[3];
@@ -33,6 +32,8 @@ typedef struct {
     int output_count;
     tfuse_weight **weights; // those that this graph owns
     int weight_count, weight_capacity;
+    size_t weight_values; // in all of them
+    void *storage;        // a model file's bytes, if weights point into them
     tfuse_preprocessing preprocessing;
     char **labels; // one per channel of the first output, or NULL
     int label_count;
@@ -45,6 +46,9 @@ void tfuse_graph_free(tfuse_graph *graph);
 // A zeroed weight that the graph owns, for the caller to fill. NULL on failure.
 tfuse_weight *tfuse_graph_add_weight(tfuse_graph *graph, int rank, const int *dims);
 
+// The same for values that lie in the graph's `storage`.
+tfuse_weight *tfuse_graph_add_stored_weight(tfuse_graph *graph, int rank, const int *dims, float *data);
+
 // Checks a copy of the node, infers its shape and appends it. Returns its index, or -1 on failure.
 int tfuse_graph_add_node(tfuse_graph *graph, const tfuse_node *node);
 
@@ -53,12 +57,35 @@ bool tfuse_graph_add_output(tfuse_graph *graph, const char *name, int node, bool
 // Copies the labels. Their count must be that of the first output's channels.
 bool tfuse_graph_set_labels(tfuse_graph *graph, const char *const *labels, int count);
 
+// The shapes of a node's inputs.
+void tfuse_graph_input_shapes(const tfuse_graph *graph, const tfuse_node *node, tfuse_shape *shapes);
+
+// Checks a node's inputs, attributes and limits as if it stood at `index`, and sets its shape.
+bool tfuse_graph_check_node(const tfuse_graph *graph, int index, tfuse_node *node);
+
+// Checks what callers set directly: that there is an output, the preprocessing, and that weights are finite.
+bool tfuse_graph_check(const tfuse_graph *graph);
+
+// A copy for an input of height x width, which borrows the weights and has no labels. NULL on failure.
+tfuse_graph *tfuse_graph_at_size(const tfuse_graph *graph, int height, int width);
+
+// Puts the weights that a node of a model file has in `weights`, and returns how many they are.
+int tfuse_node_weights(const tfuse_node *node, const tfuse_weight *weights[TFUSE_MAX_NODE_WEIGHTS]);
+
+// The largest magnitude, which is not finite if any value is not.
+float tfuse_largest_magnitude(const float *values, size_t count);
+
+// Fails, naming the layer, if a convolution has a weight that half precision cannot hold.
+bool tfuse_graph_check_half_range(const tfuse_graph *graph);
+
 // What every importer ends with: folds affine layers (batch norm, layer scale) and zero padding into the
 // convolutions beside them, in double precision, and drops what no output needs. Node indices change.
 bool tfuse_graph_simplify(tfuse_graph *graph);
 
 // Model files; docs/format.md specifies them. Saving leaves a whole file or none.
 bool tfuse_graph_save(const tfuse_graph *graph, const char *path, bool half_weights);
+void *tfuse_graph_serialize(const tfuse_graph *graph, bool half_weights, size_t *size); // for free()
+tfuse_graph *tfuse_graph_load(const char *path);
 tfuse_graph *tfuse_graph_parse(const void *bytes, size_t size);
 
 // A public model that owns the graph, which is freed on failure too. NULL on failure.

@@ -6,9 +6,10 @@
 #include <stddef.h>
 
 enum {
-    TFUSE_MAX_NODES = 1 << 14,
+    TFUSE_MAX_NODES = 1 << 13,
     TFUSE_MAX_WEIGHTS = 1 << 16,
     TFUSE_MAX_SIDE = 1 << 14,          // the height or width of any map
+    TFUSE_MAX_RESIZE = 1 << 15,        // what preprocessing resizes to before it crops
     TFUSE_MAX_CHANNELS = 1 << 22,      // a flattened map counts as channels
     TFUSE_MAX_MAP_VALUES = 1 << 28,    // in one image's share of a tensor
     TFUSE_MAX_WEIGHT_VALUES = 1 << 28, // in one weight
