@@ -73,10 +73,6 @@ template <class T> DEVICE T load_constant(const T *address) {
     return __ldg(address);
 }
 
-DEVICE void prefetch_l1(const void *address) {
-    asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
-}
-
 DEVICE void prefetch_l2(const void *address) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
@@ -85,6 +81,10 @@ DEVICE void prefetch_l2(const void *address) {
 
 DEVICE void block_barrier() {
     __syncthreads();
+}
+
+DEVICE void warp_barrier() {
+    __syncwarp();
 }
 
 template <class T> DEVICE T shuffle(T value, int lane) {
@@ -149,6 +149,14 @@ DEVICE uint32_t permute_bytes(uint32_t a, uint32_t b, uint32_t selector) {
 
 DEVICE uint32_t multiply_high(uint32_t a, uint32_t b) {
     return __umulhi(a, b);
+}
+
+DEVICE int count_leading_zeros(int x) {
+    return __clz(x);
+}
+
+DEVICE float fast_sigmoid(float x) {
+    return __fdividef(1, 1 + __expf(-x));
 }
 
 // Clamps to 0..1; NaN becomes 0.
