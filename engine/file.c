@@ -14,7 +14,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { PIPE_CHUNK = 1 << 16, HUGE_PAGE = 1 << 21 };
+enum { FIRST_READ = 1 << 12, HUGE_PAGE = 1 << 21 };
 
 static bool fail_errno(const char *action, const char *path) {
     char text[128];
@@ -33,44 +33,58 @@ static void prefer_huge_pages(char *memory, size_t size) {
         madvise(memory + skip, (size - skip) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
 }
 
-// `capacity` is the first guess. The buffer has a byte more than the contents, which finds their end.
-static bool read_all(int file, const char *path, size_t limit, size_t capacity, char **bytes, size_t *size) {
-    for (;; capacity = capacity > limit / 2 ? limit + 1 : capacity * 2) {
-        char *grown = realloc(*bytes, capacity);
-        if (!grown)
-            return tfuse_fail(TFUSE_FAULT_MEMORY, "out of memory for %zu bytes of %s", capacity, path);
-        *bytes = grown;
-        prefer_huge_pages(grown, capacity);
-        while (*size < capacity) {
-            ssize_t count = read(file, grown + *size, capacity - *size);
-            if (count < 0 && errno == EINTR) continue;
-            if (count < 0) return fail_errno("read", path);
-            if (count == 0) {
-                grown[*size] = 0;
-                return true;
-            }
-            *size += (size_t)count;
-            if (*size > limit) return fail_size(path, limit);
-        }
+typedef struct {
+    const char *path;
+    int file;
+    size_t limit;
+    char *bytes;
+    size_t size;
+    bool ended;
+} reading;
+
+// Reads until there are `capacity` bytes or the file ends, which leaves room for the terminator.
+static bool read_up_to(reading *r, size_t capacity) {
+    char *grown = realloc(r->bytes, capacity);
+    if (!grown) return tfuse_fail(TFUSE_FAULT_MEMORY, "out of memory for %zu bytes of %s", capacity, r->path);
+    r->bytes = grown;
+    prefer_huge_pages(grown, capacity);
+    while (r->size < capacity && !r->ended) {
+        ssize_t count = read(r->file, grown + r->size, capacity - r->size);
+        if (count < 0 && errno == EINTR) continue;
+        if (count < 0) return fail_errno("read", r->path);
+        r->size += (size_t)count;
+        r->ended = count == 0;
     }
+    if (r->ended) grown[r->size] = 0;
+    return r->size <= r->limit || fail_size(r->path, r->limit);
+}
+
+static bool read_all(reading *r, bool (*accept)(const void *start, size_t size)) {
+    struct stat status;
+    size_t known = fstat(r->file, &status) == 0 && S_ISREG(status.st_mode) ? (size_t)status.st_size : 0;
+    if (known > r->limit) return fail_size(r->path, r->limit);
+    if (!read_up_to(r, known && !accept ? known + 1 : FIRST_READ)) return false;
+    if (accept && !accept(r->bytes, r->size)) return tfuse_fail_in("%s", r->path);
+    while (!r->ended) {
+        size_t doubled = r->size > r->limit / 2 ? r->limit : 2 * r->size;
+        if (!read_up_to(r, (known >= r->size ? known : doubled) + 1)) return false;
+    }
+    return true;
+}
+
+void *tfuse_file_read_if(const char *path, size_t limit, bool (*accept)(const void *start, size_t size),
+                         size_t *size) {
+    reading r = {path, open(path, O_RDONLY | O_CLOEXEC), limit};
+    bool ok = r.file >= 0 ? read_all(&r, accept) : fail_errno("open", path);
+    if (r.file >= 0) close(r.file);
+    *size = r.size;
+    if (ok) return r.bytes;
+    free(r.bytes);
+    return NULL;
 }
 
 void *tfuse_file_read(const char *path, size_t limit, size_t *size) {
-    int file = open(path, O_RDONLY | O_CLOEXEC);
-    if (file < 0) {
-        fail_errno("open", path);
-        return NULL;
-    }
-    struct stat status;
-    size_t known = fstat(file, &status) == 0 && S_ISREG(status.st_mode) ? (size_t)status.st_size : 0;
-    char *bytes = NULL;
-    *size = 0;
-    bool ok = known > limit ? fail_size(path, limit)
-                            : read_all(file, path, limit, known ? known + 1 : PIPE_CHUNK, &bytes, size);
-    close(file);
-    if (ok) return bytes;
-    free(bytes);
-    return NULL;
+    return tfuse_file_read_if(path, limit, NULL, size);
 }
 
 typedef struct {

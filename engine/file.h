@@ -9,6 +9,10 @@
 // refused. NULL on failure.
 void *tfuse_file_read(const char *path, size_t limit, size_t *size);
 
+// The same, but `accept` sees the first bytes and may fail, so that a large file of another kind is not read.
+void *tfuse_file_read_if(const char *path, size_t limit, bool (*accept)(const void *start, size_t size),
+                         size_t *size);
+
 // Replaces `path` with all that `fill` writes, or leaves it as it was. `fill` need not check its writes; it
 // returns false for a failure that it has recorded. A device or a pipe is written in place.
 bool tfuse_file_write_with(const char *path, bool (*fill)(FILE *stream, void *argument), void *argument);

@@ -33,7 +33,7 @@ static void leave_cjson(locale_t own) {
 }
 
 // Bounds the parser's stack and memory, and refuses zero bytes, at which its strings would end in silence.
-static bool check_text(const char *text, size_t size) {
+bool tfuse_json_check_limits(const char *text, size_t size) {
     if (size > TFUSE_MAX_JSON_BYTES)
         return tfuse_fail(TFUSE_FAULT_LIMIT, "JSON of %zu bytes is past the limit of %d", size,
                           TFUSE_MAX_JSON_BYTES);
@@ -77,7 +77,7 @@ static bool check_own_keys(const cJSON *object) {
     return ok;
 }
 
-static bool check_keys(const cJSON *value) { // NOLINT(misc-no-recursion): check_text bounds the depth
+static bool check_keys(const cJSON *value) {
     if (cJSON_IsObject(value) && !check_own_keys(value)) return false;
     for (const cJSON *child = value->child; child; child = child->next)
         if (!check_keys(child)) return false;
@@ -85,7 +85,7 @@ static bool check_keys(const cJSON *value) { // NOLINT(misc-no-recursion): check
 }
 
 cJSON *tfuse_json_parse(const void *text, size_t size) {
-    if (!check_text(text, size)) return NULL;
+    if (!tfuse_json_check_limits(text, size)) return NULL;
     locale_t own = enter_cjson();
     if (!own) return fail_memory(), NULL;
     const char *start = text, *end = start;
@@ -190,6 +190,21 @@ cJSON *tfuse_json_put(cJSON *parent, const char *key, cJSON *value) {
     cJSON_Delete(value);
     fail_memory();
     return NULL;
+}
+
+cJSON *tfuse_json_put_object(cJSON *parent, const char *key) {
+    return tfuse_json_put(parent, key, cJSON_CreateObject());
+}
+
+cJSON *tfuse_json_put_array(cJSON *parent, const char *key) {
+    return tfuse_json_put(parent, key, cJSON_CreateArray());
+}
+
+bool tfuse_json_put_ints(cJSON *parent, const char *key, const int *values, int count) {
+    cJSON *array = tfuse_json_put_array(parent, key);
+    bool ok = array != NULL;
+    for (int i = 0; ok && i < count; i++) ok = tfuse_json_put_number(array, NULL, values[i]);
+    return ok;
 }
 
 bool tfuse_json_put_number(cJSON *parent, const char *key, double number) {

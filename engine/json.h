@@ -11,6 +11,9 @@
 // terminator. Free the result with cJSON_Delete. NULL on failure.
 cJSON *tfuse_json_parse(const void *text, size_t size);
 
+// What parsing checks first: size, depth and the number of values.
+bool tfuse_json_check_limits(const char *text, size_t size);
+
 // One line of text, for free(). NULL on failure.
 char *tfuse_json_print(const cJSON *value);
 
@@ -29,6 +32,9 @@ bool tfuse_json_ints(const cJSON *value, const char *what, int count, int least,
 // Adds a new value to an object or, with a NULL key, to an array, and returns it. If `parent` or `value` is
 // NULL, as after a failed allocation, it frees the value, records that failure and returns NULL.
 cJSON *tfuse_json_put(cJSON *parent, const char *key, cJSON *value);
+cJSON *tfuse_json_put_object(cJSON *parent, const char *key);
+cJSON *tfuse_json_put_array(cJSON *parent, const char *key);
+bool tfuse_json_put_ints(cJSON *parent, const char *key, const int *values, int count);
 bool tfuse_json_put_number(cJSON *parent, const char *key, double number);
 bool tfuse_json_put_string(cJSON *parent, const char *key, const char *text);
 

@@ -1,0 +1,57 @@
+// The parts of a model file, shared by its reader and its writer. docs/format.md specifies it.
+#ifndef TFUSE_ENGINE_FORMAT_FORMAT_H
+#define TFUSE_ENGINE_FORMAT_FORMAT_H
+
+#include "engine/graph.h"
+#include "engine/json.h"
+
+#include <stdint.h>
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "model files are read in place");
+
+#define TFUSE_FILE_MAGIC "\x89TFUSE\r\n"
+enum { TFUSE_FILE_VERSION = 1, TFUSE_FILE_ALIGNMENT = 64 };
+
+typedef struct {
+    char magic[8];
+    uint32_t version, header_bytes;
+    uint64_t file_bytes, checksum;
+} tfuse_preamble;
+
+// The checksum of a whole file, whose size is a positive multiple of the alignment.
+uint64_t tfuse_file_checksum(const void *file, size_t size, uint32_t header_bytes);
+
+// ---- Tensors
+
+typedef struct {
+    bool half, sparse;
+    size_t offset, bytes; // within the data section
+} tfuse_stored;
+
+// Chooses how to store a weight, but for the offset.
+tfuse_stored tfuse_tensor_choose(const tfuse_weight *weight, bool half);
+
+// Writes to a zeroed data section.
+void tfuse_tensor_write(const tfuse_weight *weight, const tfuse_stored *stored, unsigned char *data);
+
+// Adds the weight to the graph. If `data` is the graph's storage, plain floats stay where they are.
+bool tfuse_tensor_read(tfuse_graph *graph, int rank, const int *dims, const tfuse_stored *stored,
+                       const unsigned char *data);
+
+// ---- The header's objects
+
+// Nodes name the graph's weights by index.
+bool tfuse_node_write(const tfuse_graph *graph, const tfuse_node *node, cJSON *object);
+bool tfuse_node_read(const tfuse_graph *graph, const cJSON *object, tfuse_node *node);
+
+bool tfuse_preprocessing_write(const tfuse_preprocessing *preprocessing, cJSON *object);
+bool tfuse_preprocessing_read(const cJSON *object, tfuse_preprocessing *preprocessing);
+
+// Which of the names a string is. The list ends with NULL.
+bool tfuse_choice_read(const cJSON *value, const char *what, const char *const *names, int *index);
+
+// Refuses anything but an object with keys from the list, which ends with NULL. A key from a later release
+// may change what the model means, so none is skipped.
+bool tfuse_keys_check(const cJSON *object, const char *const *keys);
+
+#endif
