@@ -1,0 +1,159 @@
+#include "engine/context.h"
+
+#include "engine/limits.h"
+
+#include <limits.h>
+#include <stdlib.h>
+
+// ---- Options
+
+static bool check_option(const char *name, int value, int most) {
+    if (value < 0) return tfuse_fail(TFUSE_FAULT_ARGUMENT, "%s is %d, but must not be negative", name, value);
+    return value <= most ||
+           tfuse_fail(TFUSE_FAULT_LIMIT, "%s is %d, past the limit of %d", name, value, most);
+}
+
+// A program built with a later header may pass a longer struct, if it leaves the new fields at zero.
+static bool copy_options(const tfuse_options *given, tfuse_options *options) {
+    enum { LONGEST = 4096 };
+    if (given->size < sizeof *given || given->size > LONGEST)
+        return tfuse_fail(TFUSE_FAULT_ARGUMENT, "options.size is %zu, but must be sizeof(tfuse_options)",
+                          given->size);
+    for (size_t i = sizeof *given; i < given->size; i++)
+        if (((const char *)given)[i])
+            return tfuse_fail(TFUSE_FAULT_UNSUPPORTED,
+                              "an option is set that release " TFUSE_VERSION " does not know");
+    *options = *given;
+    return true;
+}
+
+static bool complete_options(const tfuse_model *model, const tfuse_options *given, tfuse_options *options) {
+    enum { FLAGS = TFUSE_NO_FUSION | TFUSE_IGNORE_ORIENTATION | TFUSE_NO_DEPENDENT_LAUNCH };
+    if (given && !copy_options(given, options)) return false;
+    if ((unsigned)options->device > TFUSE_DEVICE_CUDA)
+        return tfuse_fail(TFUSE_FAULT_ARGUMENT, "device is %d, which is no tfuse_device_kind",
+                          (int)options->device);
+    if ((unsigned)options->precision > TFUSE_PRECISION_FP32)
+        return tfuse_fail(TFUSE_FAULT_ARGUMENT, "precision is %d, which is no tfuse_precision",
+                          (int)options->precision);
+    if (options->flags & ~(unsigned)FLAGS)
+        return tfuse_fail(TFUSE_FAULT_ARGUMENT, "flags has the unknown bits %#x",
+                          options->flags & ~(unsigned)FLAGS);
+    options->size = sizeof *options;
+    if (!options->batch) options->batch = 1;
+    if (!options->height) options->height = model->graph->nodes[0].shape.h;
+    if (!options->width) options->width = model->graph->nodes[0].shape.w;
+    return check_option("device_index", options->device_index, INT_MAX) &&
+           check_option("threads", options->threads, TFUSE_MAX_THREADS) &&
+           check_option("batch", options->batch, TFUSE_MAX_BATCH) &&
+           check_option("height", options->height, TFUSE_MAX_SIDE) &&
+           check_option("width", options->width, TFUSE_MAX_SIDE);
+}
+
+// ---- Creation
+
+static tfuse_tensor_info info_of(const char *name, tfuse_shape shape, bool vector) {
+    return (tfuse_tensor_info){name, vector ? 2 : 4, shape.c, shape.h, shape.w};
+}
+
+static bool set_up_host_side(tfuse_context *context) {
+    const tfuse_graph *graph = context->plan.graph;
+    context->input = info_of(graph->nodes[0].name, graph->nodes[0].shape, false);
+    for (int i = 0; i < graph->output_count; i++) {
+        const tfuse_output *output = &graph->outputs[i];
+        context->outputs[i] = info_of(output->name, graph->nodes[output->node].shape, output->vector);
+    }
+    if (context->input.channels != 3 || context->outputs[0].height != 1 || context->outputs[0].width != 1)
+        return true;
+    size_t batch = (size_t)context->plan.batch;
+    context->pixels = tfuse_allocate(batch * tfuse_info_values(&context->input), 1);
+    context->scores = tfuse_allocate(batch * tfuse_info_values(&context->outputs[0]), sizeof(float));
+    return context->pixels && context->scores;
+}
+
+static tfuse_context *create_on(const tfuse_backend *backend, tfuse_model *model,
+                                const tfuse_options *options) {
+    tfuse_context *context = tfuse_allocate(1, sizeof *context);
+    if (!context) return NULL;
+    atomic_fetch_add(&model->references, 1);
+    context->model = model;
+    context->backend = backend;
+    context->options = *options;
+    if (backend == &tfuse_backend_cpu) context->options.device_index = 0;
+    context->device = backend->open(&context->options, &context->target);
+    context->target.fusion = !(options->flags & TFUSE_NO_FUSION);
+    if (context->device && tfuse_plan_create(context) && set_up_host_side(context) &&
+        backend->attach(context->device, &context->plan, &context->own_bytes)) {
+        context->own_bytes += context->plan.arena_bytes;
+        return context;
+    }
+    tfuse_context_free(context);
+    return NULL;
+}
+
+static tfuse_context *create_on_gpu(tfuse_model *model, const tfuse_options *options) {
+#ifdef TFUSE_CUDA
+    return create_on(&tfuse_backend_cuda, model, options);
+#else
+    (void)model, (void)options;
+    tfuse_fail(TFUSE_FAULT_DEVICE, "this build has no CUDA back end; build with nvcc on the PATH to get one");
+    return NULL;
+#endif
+}
+
+// Only a GPU that does not work sends AUTO to the CPU. One that is full, say, is the caller's to hear of.
+static tfuse_context *create(tfuse_model *model, const tfuse_options *options) {
+    if (options->device != TFUSE_DEVICE_CPU) {
+        tfuse_context *context = create_on_gpu(model, options);
+        if (context || options->device == TFUSE_DEVICE_CUDA || tfuse_error_fault() != TFUSE_FAULT_DEVICE)
+            return context;
+    }
+    return create_on(&tfuse_backend_cpu, model, options);
+}
+
+tfuse_status tfuse_context_create(tfuse_model *model, const tfuse_options *options, tfuse_context **context) {
+    tfuse_options complete = {0};
+    if (!TFUSE_REQUIRE(model) || !TFUSE_REQUIRE(context) || !complete_options(model, options, &complete))
+        return tfuse_status_of(false);
+    tfuse_context *created = create(model, &complete);
+    if (created) *context = created;
+    return tfuse_status_of(created != NULL);
+}
+
+void tfuse_context_free(tfuse_context *context) {
+    if (!context) return;
+    if (context->device) context->backend->close(context->device);
+    tfuse_plan_free(context);
+    tfuse_model_free(context->model);
+    free(context->pixels);
+    free(context->scores);
+    free(context);
+}
+
+// ---- Queries
+
+const char *tfuse_context_device(const tfuse_context *context) {
+    return context ? context->backend->name(context->device) : NULL;
+}
+
+const tfuse_tensor_info *tfuse_context_input(const tfuse_context *context) {
+    return context ? &context->input : NULL;
+}
+
+const tfuse_tensor_info *tfuse_context_output(const tfuse_context *context, int index) {
+    return context && index >= 0 && index < context->plan.graph->output_count ? &context->outputs[index]
+                                                                              : NULL;
+}
+
+void tfuse_context_memory(const tfuse_context *context, size_t *own, size_t *shared) {
+    if (own) *own = context ? context->own_bytes : 0;
+    if (shared) *shared = context ? context->shared_bytes : 0;
+}
+
+const char *tfuse_last_error(void) {
+    return tfuse_error_message();
+}
+
+void tfuse_free(void *memory) {
+    free(memory);
+}

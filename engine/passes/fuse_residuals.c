@@ -1,0 +1,29 @@
+// A convolution takes over the sum after it: activation(convolution + bias + residual).
+#include "engine/passes/passes.h"
+
+#include "layers/common.h"
+
+// How well a term of a sum suits; 0 if it cannot take the sum over. Where a shortcut has a convolution too,
+// the main path gets the sum, since it may then become a block. A shortcut shares its input with that path.
+static int suitability(const tfuse_rewrite *rewrite, int term) {
+    const tfuse_node *node = &rewrite->graph->nodes[term];
+    if (node->op != &tfuse_op_conv || node->input_count != 1 ||
+        node->conv.activation.kind != TFUSE_IDENTITY || rewrite->uses[term] != 1)
+        return 0;
+    return rewrite->uses[node->inputs[0]] == 1 ? 2 : 1;
+}
+
+void tfuse_fuse_residuals(tfuse_rewrite *rewrite) {
+    const tfuse_node *nodes = rewrite->graph->nodes;
+    for (int i = 1; i < rewrite->graph->node_count; i++) {
+        const int *terms = nodes[i].inputs;
+        if (nodes[i].op != &tfuse_op_add || !tfuse_shape_equal(nodes[terms[0]].shape, nodes[terms[1]].shape))
+            continue;
+        int side = suitability(rewrite, terms[1]) > suitability(rewrite, terms[0]);
+        if (!suitability(rewrite, terms[side])) continue;
+        tfuse_node fused = nodes[terms[side]];
+        fused.inputs[fused.input_count++] = terms[!side];
+        fused.conv.activation = nodes[i].activation;
+        tfuse_rewrite_merge(rewrite, (int[]){terms[side], i}, 2, &fused);
+    }
+}

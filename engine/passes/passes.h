@@ -1,0 +1,17 @@
+// The rewrites that fit a graph to a back end. They go by pattern alone, and run for each context on its own
+// copy of the graph.
+#ifndef TFUSE_ENGINE_PASSES_PASSES_H
+#define TFUSE_ENGINE_PASSES_PASSES_H
+
+#include "engine/rewrite.h"
+
+// Runs the passes below in order, or none if the target asks for no fusion. places[i] receives the node that
+// does the work of what was node i, or -1.
+bool tfuse_fuse(tfuse_graph *graph, const tfuse_target *target, int *places);
+
+void tfuse_drop_flattens(tfuse_rewrite *rewrite);
+void tfuse_fuse_activations(tfuse_rewrite *rewrite);
+void tfuse_fuse_residuals(tfuse_rewrite *rewrite);
+void tfuse_fuse_blocks(tfuse_rewrite *rewrite, const tfuse_target *target);
+
+#endif
