@@ -1,0 +1,67 @@
+// A command, and the command line as it receives it.
+#ifndef TFUSE_CLI_COMMAND_H
+#define TFUSE_CLI_COMMAND_H
+
+#include "engine/graph.h"
+#include "engine/tensorfuse.h"
+
+enum { EXIT_USAGE = 2, MAX_BATCH_SIZES = 32, NOT_GIVEN = -1 };
+
+// Each option belongs to one group, and a command takes whole groups.
+enum {
+    TAKES_OUTPUT = 1 << 0,
+    TAKES_LIST = 1 << 1,
+    TAKES_TOP = 1 << 2,
+    TAKES_JSON = 1 << 3,
+    TAKES_CSV = 1 << 4,
+    TAKES_PATH_LIST = 1 << 5,
+    TAKES_CLASSES = 1 << 6,
+    TAKES_ORIENTATION = 1 << 7,
+    TAKES_TIMING = 1 << 8,
+    TAKES_BATCH = 1 << 9,
+    TAKES_DEVICE = 1 << 10,
+    TAKES_SIZE = 1 << 11,
+    TAKES_PREPROCESSING = 1 << 12,
+    TAKES_COMPRESSION = 1 << 13
+};
+
+typedef struct {
+    bool given;
+    float values[3];
+} colour_option;
+
+// Zero or NULL where an option was not given, unless a field says otherwise.
+typedef struct {
+    char **operands;
+    int operand_count;
+    const char *output, *files_from, *labels, *classes;
+    bool help, list, json, csv, null_separated, profile, half_weights;
+    int top;
+    double seconds, prune, decouple;
+    tfuse_options context; // its batch is the first of `batches`
+    int batches[MAX_BATCH_SIZES], batch_count;
+    colour_option mean, std;
+    int resize;
+    int interpolation, crop; // or NOT_GIVEN
+} command_line;
+
+typedef struct {
+    const char *name, *synopsis, *summary;
+    const char *details; // with examples
+    unsigned groups;
+    int least_operands, most_operands;
+    int (*run)(const command_line *line); // returns the exit status
+} command;
+
+extern const command classify_command, eval_command, run_command, pull_command, convert_command,
+    inspect_command, bench_command;
+
+// Gathers the operands at the front of `words`. Returns 0, or EXIT_USAGE once it has said why.
+int parse_command_line(const command *chosen, int count, char **words, command_line *line);
+
+void print_options(const command *chosen);
+
+// Says what is wrong and how the command is used. Returns EXIT_USAGE.
+int wrong_usage(const command *chosen, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+#endif

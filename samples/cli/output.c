@@ -1,0 +1,66 @@
+#include "samples/cli/output.h"
+
+#include "layers/error.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { IDLE = 0, WRITING = -1 };
+
+static atomic_int state; // or the signal that is ending the process; any thread may receive it
+
+static void end_by(int signal_number) {
+    signal(signal_number, SIG_DFL);
+    raise(signal_number);
+}
+
+static void on_interrupt(int signal_number) {
+    if (atomic_exchange(&state, signal_number) != WRITING) end_by(signal_number);
+}
+
+static void catch_unless_ignored(int signal_number) {
+    struct sigaction old, catching = {.sa_handler = on_interrupt, .sa_flags = SA_RESTART};
+    if (sigaction(signal_number, NULL, &old) == 0 && old.sa_handler == SIG_DFL)
+        sigaction(signal_number, &catching, NULL);
+}
+
+void output_start(void) {
+    static char buffer[1 << 16];
+    setvbuf(stdout, buffer, _IOFBF, sizeof buffer);
+    signal(SIGPIPE, SIG_DFL); // some parents leave it ignored
+    signal(SIGXFSZ, SIG_IGN); // a limit on file size is then an error like a full disk
+}
+
+bool output_flush(void) {
+    if (fflush(stdout) == 0 && !ferror(stdout)) return true;
+    return tfuse_fail(TFUSE_FAULT_IO, "cannot write the results: %s", strerror(errno));
+}
+
+void output_begin_lines(void) {
+    static bool catching;
+    if (!catching) { // not sooner, as a download has its own use for these signals
+        catch_unless_ignored(SIGINT);
+        catch_unless_ignored(SIGTERM);
+        catching = true;
+    }
+    int idle = IDLE;
+    while (!atomic_compare_exchange_strong(&state, &idle, WRITING)) pause(); // another thread is ending it
+}
+
+bool output_end_lines(void) {
+    bool ok = output_flush();
+    int held_back = atomic_exchange(&state, IDLE);
+    if (held_back != WRITING) end_by(held_back);
+    return ok;
+}
+
+bool same_file(const char *path, const char *other) {
+    struct stat a, b;
+    return stat(path, &a) == 0 && stat(other, &b) == 0 && S_ISREG(a.st_mode) && a.st_dev == b.st_dev &&
+           a.st_ino == b.st_ino;
+}

@@ -1,0 +1,22 @@
+// Standard output, and how it ends: Ctrl-C leaves whole lines, a closed pipe is quiet, a full disk is an
+// error.
+#ifndef TFUSE_CLI_OUTPUT_H
+#define TFUSE_CLI_OUTPUT_H
+
+#include <stdbool.h>
+
+// Before anything is printed.
+void output_start(void);
+
+// Whether all that was printed has been written.
+bool output_flush(void);
+
+// An interrupt between these two takes effect in the second, which flushes. A second interrupt is not held
+// back, in case the reader has stopped reading.
+void output_begin_lines(void);
+bool output_end_lines(void);
+
+// Whether writing the one would replace the other.
+bool same_file(const char *path, const char *other);
+
+#endif

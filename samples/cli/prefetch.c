@@ -1,0 +1,155 @@
+#include "samples/cli/prefetch.h"
+
+#include "layers/error.h"
+#include "samples/cli/memory.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <string.h>
+#include <time.h>
+
+enum {
+    SLOTS_PER_THREAD = 8,          // work for the other threads while one is on a slow photo
+    PATIENCE_NS = 50 * 1000 * 1000 // with a list that stalls, before running what there is
+};
+
+// Photo number n lies in slot n % capacity. Those from `released` to `claimed` are in the ring.
+struct prefetcher {
+    const tfuse_context *context;
+    size_t photo_bytes;
+    int batch, capacity, thread_count;
+    photo *photos;
+    unsigned char *pixels;
+    bool *loaded;
+    pthread_t *threads;
+
+    pthread_mutex_t walk_lock; // held from taking a path to numbering it, which keeps the order
+    path_walk *walk;
+
+    pthread_mutex_t lock;
+    pthread_cond_t has_room, has_photos;
+    long released, taken, ready, claimed; // all before `ready` are loaded
+    bool ended;
+};
+
+size_t prepared_bytes(const tfuse_context *context) {
+    const tfuse_tensor_info *input = tfuse_context_input(context);
+    return (size_t)input->height * input->width * 3;
+}
+
+// The slot for the next path, or -1 if there is none.
+static int claim_slot(prefetcher *ahead) {
+    found_path found;
+    pthread_mutex_lock(&ahead->walk_lock);
+    bool more = walk_next(ahead->walk, &found);
+    pthread_mutex_lock(&ahead->lock);
+    int slot = -1;
+    if (more) {
+        while (ahead->claimed - ahead->released == ahead->capacity)
+            pthread_cond_wait(&ahead->has_room, &ahead->lock);
+        slot = (int)(ahead->claimed++ % ahead->capacity);
+        ahead->photos[slot] = (photo){found};
+        ahead->loaded[slot] = false;
+    } else {
+        ahead->ended = true;
+        pthread_cond_signal(&ahead->has_photos);
+    }
+    pthread_mutex_unlock(&ahead->lock);
+    pthread_mutex_unlock(&ahead->walk_lock);
+    return slot;
+}
+
+// Batches end at multiples of the batch size, so none wraps round the ring.
+static long batch_end(const prefetcher *ahead) {
+    return (ahead->taken / ahead->batch + 1) * ahead->batch;
+}
+
+static bool batch_is_ready(const prefetcher *ahead) {
+    return ahead->ready >= batch_end(ahead) || (ahead->ended && ahead->ready == ahead->claimed);
+}
+
+static void *load_photos(void *argument) {
+    prefetcher *ahead = argument;
+    for (int slot; (slot = claim_slot(ahead)) >= 0;) {
+        photo *next = &ahead->photos[slot];
+        next->state = load_photo(ahead->context, &next->found, ahead->pixels + slot * ahead->photo_bytes);
+        if (next->state == PHOTO_FAILED) next->error = or_exit(strdup(tfuse_last_error()));
+        pthread_mutex_lock(&ahead->lock);
+        ahead->loaded[slot] = true;
+        while (ahead->ready < ahead->claimed && ahead->loaded[ahead->ready % ahead->capacity]) ahead->ready++;
+        if (batch_is_ready(ahead)) pthread_cond_signal(&ahead->has_photos);
+        pthread_mutex_unlock(&ahead->lock);
+    }
+    return NULL;
+}
+
+static void wait_for_batch(prefetcher *ahead) {
+    while (!batch_is_ready(ahead)) {
+        long claimed = ahead->claimed;
+        struct timespec deadline;
+        clock_gettime(CLOCK_REALTIME, &deadline);
+        deadline.tv_sec += (deadline.tv_nsec + PATIENCE_NS) / 1000000000;
+        deadline.tv_nsec = (deadline.tv_nsec + PATIENCE_NS) % 1000000000;
+        bool timed_out = pthread_cond_timedwait(&ahead->has_photos, &ahead->lock, &deadline) != 0;
+        bool idle = ahead->claimed == claimed && ahead->ready == claimed;
+        if (timed_out && idle && ahead->ready > ahead->taken) return;
+    }
+}
+
+bool prefetch_take(prefetcher *ahead, photo_batch *taken) {
+    for (long number = ahead->released; number < ahead->taken; number++) {
+        free(ahead->photos[number % ahead->capacity].found.path);
+        free(ahead->photos[number % ahead->capacity].error);
+    }
+    pthread_mutex_lock(&ahead->lock);
+    ahead->released = ahead->taken;
+    pthread_cond_signal(&ahead->has_room);
+    wait_for_batch(ahead);
+    long end = ahead->ready < batch_end(ahead) ? ahead->ready : batch_end(ahead),
+         slot = ahead->taken % ahead->capacity;
+    *taken = (photo_batch){ahead->photos + slot, ahead->pixels + slot * ahead->photo_bytes,
+                           (int)(end - ahead->taken)};
+    ahead->taken = end;
+    pthread_mutex_unlock(&ahead->lock);
+    return taken->count > 0;
+}
+
+static int usable_cores(void) {
+    cpu_set_t cores;
+    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
+
+prefetcher *prefetch_start(const tfuse_context *context, path_walk *walk, int batch, int threads) {
+    if (threads == 0) threads = usable_cores();
+    int capacity = batch * (2 + threads * SLOTS_PER_THREAD / batch);
+    prefetcher *ahead = or_exit(malloc(sizeof *ahead));
+    *ahead = (prefetcher){context,
+                          prepared_bytes(context),
+                          batch,
+                          capacity,
+                          .photos = or_exit(calloc((size_t)capacity, sizeof(photo))),
+                          .pixels = tfuse_allocate((size_t)capacity, prepared_bytes(context)),
+                          .loaded = or_exit(calloc((size_t)capacity, sizeof(bool))),
+                          .threads = or_exit(calloc((size_t)threads, sizeof(pthread_t))),
+                          .walk_lock = PTHREAD_MUTEX_INITIALIZER,
+                          .walk = walk,
+                          .lock = PTHREAD_MUTEX_INITIALIZER,
+                          .has_room = PTHREAD_COND_INITIALIZER,
+                          .has_photos = PTHREAD_COND_INITIALIZER};
+    while (ahead->pixels && ahead->thread_count < threads &&
+           pthread_create(&ahead->threads[ahead->thread_count], NULL, load_photos, ahead) == 0)
+        ahead->thread_count++;
+    if (ahead->thread_count > 0) return ahead;
+    if (ahead->pixels) tfuse_fail(TFUSE_FAULT_MEMORY, "cannot start a thread to decode images");
+    prefetch_free(ahead);
+    return NULL;
+}
+
+void prefetch_free(prefetcher *ahead) {
+    for (int i = 0; i < ahead->thread_count; i++) pthread_join(ahead->threads[i], NULL);
+    free(ahead->threads);
+    free(ahead->loaded);
+    free(ahead->pixels);
+    free(ahead->photos);
+    free(ahead);
+}

@@ -1,0 +1,44 @@
+// Printing text that came from users: paths, labels and names. Whatever its bytes, it stays text.
+#ifndef TFUSE_CLI_TEXT_H
+#define TFUSE_CLI_TEXT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdio.h>
+
+bool is_utf8(const char *text);
+
+// For a terminal: control characters and bytes that are not UTF-8 appear as \xNN. Returns the characters
+// shown.
+int print_plain(FILE *stream, const char *text);
+
+// As print_plain, then spaces up to `width`, and at least one.
+void print_column(const char *text, int width);
+
+// A JSON string, or null. Bytes that are not UTF-8 become U+FFFD.
+void print_json_string(const char *text);
+
+// A line of JSON that the library made.
+void print_json_line(const char *json);
+
+// A quoted CSV field on one line, which no spreadsheet takes for a formula.
+void print_csv_field(const char *text);
+
+// A line on standard error.
+void say(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+// Says the calling thread's last error, and returns the exit status of a failure.
+int report_failure(void);
+
+bool ends_with_ignoring_case(const char *text, const char *ending);
+
+// Finds what a mistyped word was meant to be. `best` stays empty while no candidate is close.
+typedef struct {
+    const char *word;
+    char best[96];
+    size_t distance;
+} suggestion;
+
+void suggestion_offer(suggestion *closest, const char *candidate);
+
+#endif
