@@ -5,6 +5,11 @@
 #include "kernels/cuda/operators.h"
 #include "layers/op.h"
 
+// The pitch of a GPU tensor, but for a narrow input.
+static inline int tfuse_cuda_pitch(int channels) {
+    return (channels + 7) / 8 * 8;
+}
+
 // Passes 0, and records any other code of kernels/cuda/ as a failure.
 bool tfuse_cuda_check(int code);
 

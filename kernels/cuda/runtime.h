@@ -1,4 +1,5 @@
-// The CUDA runtime, as the C code sees it. Calls and launchers return 0 or a CUDA error code.
+// The CUDA runtime, as the C code sees it. Calls and launchers return 0, a CUDA error code or one of those
+// below. Nothing here waits for the whole device, which would break another thread's capture of a graph.
 #ifndef TFUSE_KERNELS_CUDA_RUNTIME_H
 #define TFUSE_KERNELS_CUDA_RUNTIME_H
 
@@ -9,20 +10,84 @@
 extern "C" {
 #endif
 
+enum {
+    TFUSE_CUDA_OUT_OF_MEMORY = 2, // CUDA's own code
+    TFUSE_CUDA_NO_DRIVER = -1,
+    TFUSE_CUDA_OLD_DRIVER = -2,
+    TFUSE_CUDA_NO_BLAS = -3,
+    TFUSE_CUDA_BLAS_FAILED = -4,
+    TFUSE_CUDA_TOO_LARGE = -5, // more work than one launch can index
+};
+
+const char *tfuse_cuda_error_text(int code);
+
+// ---- Devices
+
 typedef struct tfuse_cuda_device {
     int index;
     char name[256];
     int capability; // 90 for sm_90
     int multiprocessors;
     int shared_per_block, shared_per_multiprocessor; // bytes, the most that a kernel may ask for
+    int l2_bytes;
+    size_t memory_bytes;
+    double megahertz, bytes_per_microsecond; // the peak clock and memory bandwidth; 0 where unknown
 } tfuse_cuda_device;
+
+// These two do not start to use a device.
+int tfuse_cuda_count_devices(int *count);
+int tfuse_cuda_describe(int index, tfuse_cuda_device *device);
+
+// Every call below, and every launcher, runs between these two, which may nest. They make a device current
+// and let the thread allocate while others capture, and then put back what the caller had.
+typedef struct {
+    int capture_mode;
+} tfuse_cuda_visit;
+
+int tfuse_cuda_enter(int index, tfuse_cuda_visit *visit);
+void tfuse_cuda_leave(const tfuse_cuda_visit *visit);
+
+// The architecture that the code which this device runs was compiled for: 80 even on an sm_90 card, if the
+// driver made it from sm_80's PTX. Fails if the build has no code for the device.
+int tfuse_cuda_code_architecture(int *architecture);
+
+// ---- Memory. `index` is the entered device, and each call has ended when it returns.
+
+int tfuse_cuda_allocate(int index, size_t bytes, void **memory);
+void tfuse_cuda_release(int index, void *memory);
+int tfuse_cuda_copy(int index, void *to, const void *from, size_t bytes); // in either direction
+int tfuse_cuda_clear(int index, void *memory, size_t bytes);
+
+// Host memory that kernels read and write in place. Released blocks are kept for the next request.
+int tfuse_cuda_allocate_pinned(size_t bytes, void **memory);
+void tfuse_cuda_release_pinned(void *memory);
+
+// Whether kernels can read these host bytes at the same address.
+bool tfuse_cuda_is_pinned(const void *memory, size_t bytes);
+
+// ---- Streams, graphs and timers. What destroys takes NULL.
 
 typedef struct tfuse_cuda_queue {
     void *stream;
     bool dependent_launch; // kernels may start early; set only where the loaded code has the matching wait
 } tfuse_cuda_queue;
 
-const char *tfuse_cuda_error_text(int code);
+int tfuse_cuda_stream_create(void **stream); // independent of the default stream
+void tfuse_cuda_stream_destroy(void *stream);
+int tfuse_cuda_stream_wait(void *stream);
+
+// Launches between the two become a graph. The second must follow even if a launch has failed.
+int tfuse_cuda_capture_begin(void *stream);
+int tfuse_cuda_capture_end(void *stream, void **graph);
+int tfuse_cuda_graph_launch(void *graph, void *stream);
+void tfuse_cuda_graph_destroy(void *graph);
+
+// Device time for one of `replays` launches of the graph, back to back.
+int tfuse_cuda_graph_time(void *graph, void *stream, int replays, double *microseconds);
+
+// NVTX ranges, for profilers.
+void tfuse_cuda_range_begin(const char *name);
+void tfuse_cuda_range_end(void);
 
 #ifdef __cplusplus
 }

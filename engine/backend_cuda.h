@@ -1,0 +1,45 @@
+// What the files of the CUDA back end share.
+#ifndef TFUSE_ENGINE_BACKEND_CUDA_H
+#define TFUSE_ENGINE_BACKEND_CUDA_H
+
+#include "engine/backend.h"
+#include "kernels/cuda/blas.h"
+#include "layers/step_cuda.h"
+
+struct tfuse_device {
+    tfuse_cuda_device gpu;
+    tfuse_device_facts facts;
+    bool half;
+    tfuse_cuda_queue queue;
+    tfuse_cuda_blas blas;
+
+    // Steps are prepared between `open` and `attach`, and need the device to be current all that time.
+    bool preparing;
+    tfuse_cuda_visit preparation;
+
+    tfuse_plan *plan;
+    void *graph; // every launch of the plan, at its full batch
+
+    // Pinned host memory, which kernels read and write across the bus.
+    unsigned char *staged_input;
+    size_t staged_input_bytes;
+    float *staged_outputs;
+    int threads;                    // the caller's limit, or 0
+    struct tfuse_cpu_pool *copiers; // NULL where batches are small
+};
+
+// feed_cuda.c. Staging is set up with the device current.
+bool tfuse_cuda_set_up_staging(tfuse_device *device);
+bool tfuse_cuda_run(tfuse_device *device, const tfuse_feed *feed, float *const *outputs);
+bool tfuse_cuda_enqueue(tfuse_device *device, const tfuse_feed *feed, float *const *outputs, void *stream);
+
+// timing_cuda.c
+bool tfuse_cuda_time(tfuse_device *device, double *microseconds, int count);
+bool tfuse_cuda_profile(tfuse_device *device, double *microseconds);
+void tfuse_cuda_ceilings(const tfuse_device *device, double *macs, double *bytes);
+
+// Ends a capture on the device's stream. If the launches have failed, that failure stands and there is no
+// graph.
+bool tfuse_cuda_finish_capture(const tfuse_device *device, bool launched, void **graph);
+
+#endif

@@ -1,0 +1,313 @@
+// The CUDA runtime behind C functions. The tests' host emulation replaces this file.
+#include "kernels/cuda/runtime.h"
+
+#include <cstdio>
+#include <cstdlib>
+#include <cuda.h>
+#include <cuda_runtime.h>
+#include <dlfcn.h>
+#include <pthread.h>
+
+#if __has_include(<nvtx3/nvToolsExt.h>)
+#include <nvtx3/nvToolsExt.h>
+#else
+#define nvtxRangePushA(name) (void)(name)
+#define nvtxRangePop()
+#endif
+
+static_assert(int(TFUSE_CUDA_OUT_OF_MEMORY) == int(cudaErrorMemoryAllocation));
+
+namespace {
+
+constexpr int MAX_DEVICES = 64;
+
+// cudaSetDevice could not put the caller's device back without starting to use it, at the cost of hundreds of
+// megabytes there. The driver's stack of contexts can.
+struct {
+    decltype(&cuDevicePrimaryCtxRetain) retain;
+    decltype(&cuDeviceGet) device;
+    decltype(&cuCtxPushCurrent) push;
+    decltype(&cuCtxPopCurrent) pop;
+} driver;
+
+// What the process keeps of each device that it has used.
+struct DeviceState {
+    CUcontext context;
+    cudaStream_t stream; // for allocating and copying
+    bool has_pools;
+} devices[MAX_DEVICES];
+
+// cudaFreeHost waits for the whole device, so pinned blocks are never given back.
+struct PinnedBlock {
+    PinnedBlock *next;
+    void *memory;
+    size_t bytes;
+    bool taken;
+} * pinned_blocks;
+
+pthread_mutex_t state_mutex = PTHREAD_MUTEX_INITIALIZER;
+
+struct StateLock {
+    StateLock() { pthread_mutex_lock(&state_mutex); }
+    ~StateLock() { pthread_mutex_unlock(&state_mutex); }
+};
+
+template <class Function> bool find(void *library, const char *name, Function *function) {
+    *function = reinterpret_cast<Function>(dlsym(library, name));
+    return *function;
+}
+
+int load_driver() {
+    StateLock lock;
+    if (driver.pop) return 0;
+    void *library = dlopen("libcuda.so.1", RTLD_NOW);
+    bool found = library && find(library, "cuDevicePrimaryCtxRetain", &driver.retain) &&
+                 find(library, "cuDeviceGet", &driver.device) &&
+                 find(library, "cuCtxPushCurrent_v2", &driver.push) &&
+                 find(library, "cuCtxPopCurrent_v2", &driver.pop);
+    return found ? 0 : TFUSE_CUDA_NO_DRIVER;
+}
+
+// A program that links the static library shares our runtime, and would meet our error in its own next check.
+int handled(cudaError_t code) {
+    if (code) cudaGetLastError();
+    return code;
+}
+
+int attribute(cudaDeviceAttr name, int index) {
+    int value = 0;
+    return handled(cudaDeviceGetAttribute(&value, name, index)) ? 0 : value;
+}
+
+// The driver's error codes have the runtime's numbers.
+int retain_context(int index) {
+    StateLock lock;
+    if (devices[index].context) return 0;
+    CUdevice device;
+    if (int code = driver.device(&device, index)) return code;
+    return driver.retain(&devices[index].context, device);
+}
+
+int service_stream(int index, cudaStream_t *stream) {
+    StateLock lock;
+    DeviceState &state = devices[index];
+    if (!state.stream) {
+        state.has_pools = attribute(cudaDevAttrMemoryPoolsSupported, index);
+        if (int code = handled(cudaStreamCreateWithFlags(&state.stream, cudaStreamNonBlocking))) return code;
+    }
+    *stream = state.stream;
+    return 0;
+}
+
+// Runs a call on the device's service stream and waits for it.
+template <class Call> int serve(int index, Call call) {
+    cudaStream_t stream;
+    if (int code = service_stream(index, &stream)) return code;
+    if (int code = handled(call(stream))) return code;
+    return handled(cudaStreamSynchronize(stream));
+}
+
+bool is_mapped(const void *address) {
+    cudaPointerAttributes facts;
+    return !handled(cudaPointerGetAttributes(&facts, address)) && facts.type == cudaMemoryTypeHost &&
+           facts.devicePointer == address;
+}
+
+__global__ void empty_kernel() {}
+
+} // namespace
+
+#define TEXT(number) #number
+#define TEXT_OF(macro) TEXT(macro)
+
+const char *tfuse_cuda_error_text(int code) {
+    switch (code) {
+    case TFUSE_CUDA_NO_DRIVER: return "no NVIDIA driver is installed (libcuda.so.1 was not found)";
+    case TFUSE_CUDA_OLD_DRIVER:
+        return "the NVIDIA driver is too old for CUDA " TEXT_OF(
+            __CUDACC_VER_MAJOR__) ", which this build uses";
+    case TFUSE_CUDA_NO_BLAS:
+        return "cuBLASLt for CUDA " TEXT_OF(__CUDACC_VER_MAJOR__) " could not be loaded: install it, or add "
+                                                                  "its folder to LD_LIBRARY_PATH";
+    case TFUSE_CUDA_BLAS_FAILED: return "cuBLASLt could not compute a matrix product";
+    case TFUSE_CUDA_TOO_LARGE: return "a tensor is too large for one kernel launch: use a smaller batch";
+    default: return cudaGetErrorString(static_cast<cudaError_t>(code));
+    }
+}
+
+// ---- Devices
+
+int tfuse_cuda_count_devices(int *count) {
+    *count = 0;
+    if (int code = load_driver()) return code;
+    int code = handled(cudaGetDeviceCount(count));
+    if (*count > MAX_DEVICES) *count = MAX_DEVICES;
+    return code == cudaErrorInsufficientDriver ? TFUSE_CUDA_OLD_DRIVER : code;
+}
+
+int tfuse_cuda_describe(int index, tfuse_cuda_device *device) {
+    cudaDeviceProp facts;
+    if (int code = handled(cudaGetDeviceProperties(&facts, index))) return code;
+    device->index = index;
+    snprintf(device->name, sizeof device->name, "%s", facts.name);
+    device->capability = facts.major * 10 + facts.minor;
+    device->multiprocessors = facts.multiProcessorCount;
+    device->shared_per_block = static_cast<int>(facts.sharedMemPerBlockOptin);
+    device->shared_per_multiprocessor = static_cast<int>(facts.sharedMemPerMultiprocessor);
+    device->l2_bytes = facts.l2CacheSize;
+    device->memory_bytes = facts.totalGlobalMem;
+    device->megahertz = attribute(cudaDevAttrClockRate, index) / 1e3;
+    double transfers = 2 * (attribute(cudaDevAttrMemoryClockRate, index) / 1e3); // on both edges of the clock
+    device->bytes_per_microsecond = transfers * facts.memoryBusWidth / 8;
+    return 0;
+}
+
+int tfuse_cuda_enter(int index, tfuse_cuda_visit *visit) {
+    int count;
+    if (int code = tfuse_cuda_count_devices(&count)) return code;
+    if (index < 0 || index >= count) return cudaErrorInvalidDevice;
+    if (int code = retain_context(index)) return code;
+    if (int code = driver.push(devices[index].context)) return code;
+    cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+    int code = handled(cudaThreadExchangeStreamCaptureMode(&mode));
+    visit->capture_mode = mode;
+    CUcontext popped;
+    if (code) driver.pop(&popped);
+    return code;
+}
+
+void tfuse_cuda_leave(const tfuse_cuda_visit *visit) {
+    auto mode = static_cast<cudaStreamCaptureMode>(visit->capture_mode);
+    cudaThreadExchangeStreamCaptureMode(&mode);
+    CUcontext popped;
+    driver.pop(&popped);
+}
+
+int tfuse_cuda_code_architecture(int *architecture) {
+    cudaFuncAttributes facts = {};
+    int code = handled(cudaFuncGetAttributes(&facts, empty_kernel));
+    *architecture = facts.ptxVersion;
+    return code;
+}
+
+// ---- Memory. Unlike cudaFree, freeing to a pool waits for no other stream.
+
+int tfuse_cuda_allocate(int index, size_t bytes, void **memory) {
+    return serve(index, [=](cudaStream_t stream) {
+        return devices[index].has_pools ? cudaMallocAsync(memory, bytes, stream) : cudaMalloc(memory, bytes);
+    });
+}
+
+void tfuse_cuda_release(int index, void *memory) {
+    if (!memory) return;
+    serve(index, [=](cudaStream_t stream) {
+        return devices[index].has_pools ? cudaFreeAsync(memory, stream) : cudaFree(memory);
+    });
+}
+
+int tfuse_cuda_copy(int index, void *to, const void *from, size_t bytes) {
+    return serve(index, [=](cudaStream_t stream) {
+        return cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream);
+    });
+}
+
+int tfuse_cuda_clear(int index, void *memory, size_t bytes) {
+    return serve(index, [=](cudaStream_t stream) { return cudaMemsetAsync(memory, 0, bytes, stream); });
+}
+
+int tfuse_cuda_allocate_pinned(size_t bytes, void **memory) {
+    size_t rounded = 1 << 16; // to a power of two, so that there are few sizes to keep
+    while (rounded && rounded < bytes) rounded *= 2;
+    if (!rounded) return TFUSE_CUDA_OUT_OF_MEMORY;
+
+    StateLock lock;
+    PinnedBlock *block = pinned_blocks;
+    while (block && (block->taken || block->bytes != rounded)) block = block->next;
+    if (!block) {
+        block = static_cast<PinnedBlock *>(malloc(sizeof *block));
+        if (!block) return TFUSE_CUDA_OUT_OF_MEMORY;
+        *block = {pinned_blocks, nullptr, rounded};
+        if (int code = handled(
+                cudaHostAlloc(&block->memory, rounded, cudaHostAllocPortable | cudaHostAllocMapped))) {
+            free(block);
+            return code;
+        }
+        pinned_blocks = block;
+    }
+    block->taken = true;
+    *memory = block->memory;
+    return 0;
+}
+
+void tfuse_cuda_release_pinned(void *memory) {
+    StateLock lock;
+    for (PinnedBlock *block = pinned_blocks; block; block = block->next)
+        if (block->memory == memory) block->taken = false;
+}
+
+bool tfuse_cuda_is_pinned(const void *memory, size_t bytes) {
+    return is_mapped(memory) && is_mapped(static_cast<const char *>(memory) + bytes - 1);
+}
+
+// ---- Streams, graphs and timers
+
+int tfuse_cuda_stream_create(void **stream) {
+    cudaStream_t created = nullptr;
+    int code = handled(cudaStreamCreateWithFlags(&created, cudaStreamNonBlocking));
+    *stream = created;
+    return code;
+}
+
+void tfuse_cuda_stream_destroy(void *stream) {
+    if (stream) cudaStreamDestroy(static_cast<cudaStream_t>(stream));
+}
+
+int tfuse_cuda_stream_wait(void *stream) {
+    return handled(cudaStreamSynchronize(static_cast<cudaStream_t>(stream)));
+}
+
+int tfuse_cuda_capture_begin(void *stream) {
+    return handled(cudaStreamBeginCapture(static_cast<cudaStream_t>(stream), cudaStreamCaptureModeRelaxed));
+}
+
+int tfuse_cuda_capture_end(void *stream, void **graph) {
+    cudaGraph_t captured = nullptr;
+    cudaGraphExec_t runnable = nullptr;
+    int code = handled(cudaStreamEndCapture(static_cast<cudaStream_t>(stream), &captured));
+    if (!code) code = handled(cudaGraphInstantiateWithFlags(&runnable, captured, 0));
+    if (captured) cudaGraphDestroy(captured);
+    *graph = code ? nullptr : runnable;
+    return code;
+}
+
+int tfuse_cuda_graph_launch(void *graph, void *stream) {
+    return handled(cudaGraphLaunch(static_cast<cudaGraphExec_t>(graph), static_cast<cudaStream_t>(stream)));
+}
+
+void tfuse_cuda_graph_destroy(void *graph) {
+    if (graph) cudaGraphExecDestroy(static_cast<cudaGraphExec_t>(graph));
+}
+
+int tfuse_cuda_graph_time(void *graph, void *stream, int replays, double *microseconds) {
+    cudaEvent_t start = nullptr, stop = nullptr;
+    float milliseconds = 0;
+    int code = handled(cudaEventCreate(&start));
+    if (!code) code = handled(cudaEventCreate(&stop));
+    if (!code) code = handled(cudaEventRecord(start, static_cast<cudaStream_t>(stream)));
+    for (int i = 0; !code && i < replays; i++) code = tfuse_cuda_graph_launch(graph, stream);
+    if (!code) code = handled(cudaEventRecord(stop, static_cast<cudaStream_t>(stream)));
+    if (!code) code = handled(cudaEventSynchronize(stop));
+    if (!code) code = handled(cudaEventElapsedTime(&milliseconds, start, stop));
+    if (start) cudaEventDestroy(start);
+    if (stop) cudaEventDestroy(stop);
+    *microseconds = 1e3 * milliseconds / replays;
+    return code;
+}
+
+void tfuse_cuda_range_begin(const char *name) {
+    nvtxRangePushA(name);
+}
+
+void tfuse_cuda_range_end(void) {
+    nvtxRangePop();
+}

@@ -1,0 +1,44 @@
+# The CUDA back end, built where nvcc is found. CUDA=0 leaves it out, and CUDA=1 insists on it.
+# CUDA_ARCH lists the GPUs to compile for; the last one's PTX is kept too, for newer cards.
+ifeq ($(origin NVCC),undefined)
+NVCC := $(firstword $(wildcard $(CUDA_HOME:%=%/bin/nvcc)) $(shell command -v nvcc) $(wildcard /usr/local/cuda/bin/nvcc))
+endif
+CUDA ?= $(if $(NVCC),1,0)
+CUDA_ARCH ?= 80 90
+NVCCFLAGS ?= -O2
+
+CUDA_KERNEL_SOURCES := $(wildcard kernels/cuda/*.cu kernels/cuda/*/*.cu)
+CUDA_HOST_SOURCES := $(wildcard kernels/cuda/*.c kernels/cuda/*/*.c layers/*_cuda.c engine/*_cuda.c)
+
+ifeq ($(CUDA),1)
+ifeq ($(NVCC),)
+$(error CUDA=1 needs nvcc: put it on the PATH, or set NVCC or CUDA_HOME)
+endif
+
+# Toolkits, conda and Debian each keep the static runtime somewhere else; Debian's is on the linker's own path.
+CUDA_ROOT := $(abspath $(dir $(realpath $(shell command -v $(NVCC))))..)
+CUDA_RUNTIME := $(firstword $(wildcard $(patsubst %,$(CUDA_ROOT)/%/libcudart_static.a,lib64 lib targets/*/lib)))
+CUDA_LIBS := $(patsubst %/,-L%,$(dir $(CUDA_RUNTIME))) -lcudart_static -lrt
+
+CUDA_CODE := $(foreach arch,$(CUDA_ARCH),-gencode arch=compute_$(arch),code=sm_$(arch)) \
+    -gencode arch=compute_$(lastword $(CUDA_ARCH)),code=compute_$(lastword $(CUDA_ARCH))
+
+# Without exceptions, RTTI and guarded statics, the objects need no C++ runtime and a plain cc links them.
+CUDA_FLAGS := -std=c++17 $(CUDA_CODE) -Xfatbin -compress-all \
+    -Xcompiler -fPIC,-fvisibility=hidden,-fno-exceptions,-fno-rtti,-fno-threadsafe-statics,-Wall
+
+PROJECT_FLAGS += -DTFUSE_CUDA
+LIBRARY_SOURCES += $(CUDA_KERNEL_SOURCES) $(CUDA_HOST_SOURCES)
+LIBS := $(CUDA_LIBS) $(LIBS)
+
+# Rewritten only when the flags differ, so that another CUDA_ARCH recompiles.
+$(BUILD)/cuda_flags: always
+	@mkdir -p $(@D)
+	@echo '$(CUDA_FLAGS) $(NVCCFLAGS)' | cmp -s - $@ || echo '$(CUDA_FLAGS) $(NVCCFLAGS)' > $@
+
+$(BUILD)/%.cu.o: %.cu $(BUILD)/cuda_flags
+	@mkdir -p $(@D)
+	$(NVCC) -I. $(CUDA_FLAGS) $(NVCCFLAGS) -MMD -MP -c $< -o $@
+
+.PHONY: always
+endif
