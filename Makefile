@@ -21,10 +21,16 @@ SETTINGS := mk/dependencies.mk mk/cuda.mk mk/cpu.mk mk/models.mk
 LIBRARY_OBJECTS := $(call objects,$(LIBRARY_SOURCES))
 TOOL_OBJECTS := $(call objects,$(TOOL_SOURCES))
 
-.PHONY: all clean
+.PHONY: all always clean
 all: $(BUILD)/tensorfuse
 
-$(BUILD)/%.c.o: %.c
+# Rewritten only when the flags differ, so that a library that has appeared, or CUDA=0, recompiles.
+FLAGS_IN_USE := $(subst ',,$(CC) $(PROJECT_FLAGS) $(CPPFLAGS) $(C_FLAGS) $(CFLAGS))
+$(BUILD)/c_flags: always
+	@mkdir -p $(@D)
+	@echo '$(FLAGS_IN_USE)' | cmp -s - $@ || echo '$(FLAGS_IN_USE)' > $@
+
+$(BUILD)/%.c.o: %.c $(BUILD)/c_flags
 	@mkdir -p $(@D)
 	$(CC) $(PROJECT_FLAGS) $(CPPFLAGS) $(C_FLAGS) $(CFLAGS) -MMD -MP -c $< -o $@
 

@@ -24,6 +24,9 @@ tfuse_crop tfuse_image_crop(const tfuse_preprocessing *preprocessing, int image_
 // The model's own, except that timm's centre crop to an oblong input is always bilinear.
 tfuse_interpolation tfuse_image_interpolation(const tfuse_preprocessing *preprocessing);
 
+// What surrounds a picture smaller than the input: the mean colour in border mode, and otherwise black.
+void tfuse_image_border(const tfuse_preprocessing *preprocessing, unsigned char colour[3]);
+
 // Checks a caller's picture: pointer, sizes, stride and format.
 bool tfuse_image_check(const tfuse_image *image);
 

@@ -53,12 +53,16 @@ static void free_plan(fit_plan *plan) {
     tfuse_filter_free(&plan->across);
 }
 
-// The mean colour in border mode, and black where a centre crop is larger than the picture.
+void tfuse_image_border(const tfuse_preprocessing *preprocessing, unsigned char colour[3]) {
+    for (int c = 0; c < 3; c++) {
+        float level = preprocessing->crop == TFUSE_CROP_BORDER ? rintf(255 * preprocessing->mean[c]) : 0;
+        colour[c] = (unsigned char)fminf(fmaxf(level, 0), 255);
+    }
+}
+
 static void paint_border(const fit_plan *plan, unsigned char *rgb) {
-    unsigned char colour[3] = {0};
-    if (plan->preprocessing->crop == TFUSE_CROP_BORDER)
-        for (int c = 0; c < 3; c++)
-            colour[c] = (unsigned char)fminf(fmaxf(rintf(255 * plan->preprocessing->mean[c]), 0), 255);
+    unsigned char colour[3];
+    tfuse_image_border(plan->preprocessing, colour);
     for (size_t i = 0; i < (size_t)plan->height * plan->width; i++) memcpy(rgb + 3 * i, colour, 3);
 }
 

@@ -1,6 +1,7 @@
 #include "samples/cli/text.h"
 
 #include "engine/tensorfuse.h"
+#include "engine/text.h"
 
 #include <stdarg.h>
 #include <stdlib.h>
@@ -14,18 +15,11 @@ typedef struct {
 } character;
 
 static character next_character(const char *text) {
-    static const int least[] = {0, 0, 0x80, 0x800, 0x10000};
-    const unsigned char *bytes = (const unsigned char *)text;
-    const character invalid = {INVALID, 1};
-    if (bytes[0] < 0x80) return (character){bytes[0], 1};
-    if (bytes[0] < 0xc0 || bytes[0] > 0xf4) return invalid;
-    int count = bytes[0] < 0xe0 ? 2 : bytes[0] < 0xf0 ? 3 : 4, code = bytes[0] & (0x7f >> count);
-    for (int i = 1; i < count; i++) {
-        if ((bytes[i] & 0xc0) != 0x80) return invalid;
-        code = code << 6 | (bytes[i] & 0x3f);
-    }
-    bool surrogate = code >= 0xd800 && code <= 0xdfff;
-    return code < least[count] || code > 0x10ffff || surrogate ? invalid : (character){code, count};
+    int bytes = tfuse_utf8_length(text);
+    if (bytes <= 1) return (character){bytes ? text[0] : INVALID, 1};
+    int code = text[0] & (0x7f >> bytes);
+    for (int i = 1; i < bytes; i++) code = code << 6 | (text[i] & 0x3f);
+    return (character){code, bytes};
 }
 
 // Not an escape, a line break or a change of writing direction.
