@@ -96,17 +96,12 @@ static tfuse_cuda_picture place_picture(const tfuse_image *image, const tfuse_pr
     return picture;
 }
 
-static void border_colour(const tfuse_preprocessing *preprocessing, unsigned char colour[3]) {
-    for (int c = 0; preprocessing->crop == TFUSE_CROP_BORDER && c < 3; c++)
-        colour[c] = (unsigned char)fminf(fmaxf(rintf(255 * preprocessing->mean[c]), 0), 255);
-}
-
 static bool convert_pictures(const tfuse_device *device, void *stream, const tfuse_image *images, int count) {
     const tfuse_preprocessing *preprocessing = &device->plan->graph->preprocessing;
     const tfuse_tensor *whole = &device->plan->steps[0].output;
     tfuse_cuda_resizing resizing = {.bicubic = tfuse_image_interpolation(preprocessing) == TFUSE_BICUBIC,
                                     .normalization = normalization(preprocessing)};
-    border_colour(preprocessing, resizing.border);
+    tfuse_image_border(preprocessing, resizing.border);
     for (size_t first = 0; first < (size_t)count; first += TFUSE_CUDA_MAX_PICTURES) {
         tfuse_tensor input = input_from(device, first * whole->h * whole->w,
                                         (int)smaller(count - first, TFUSE_CUDA_MAX_PICTURES));
