@@ -40,16 +40,29 @@ DEVICE char *shared_memory() {
     return reinterpret_cast<char *>(dynamic_shared);
 }
 
-DEVICE uint32_t shared_address(int offset) {
-    return static_cast<uint32_t>(__cvta_generic_to_shared(shared_memory())) + offset;
+// Hides where a value came from, so that the compiler keeps it in a register instead of deriving it again.
+DEVICE int opaque(int value) {
+    asm volatile("" : "+r"(value));
+    return value;
 }
 
-// Four 8 x 8 matrices of halves. Lane i gives the offset of row i % 8 of matrix i / 8.
-DEVICE uint4 load_matrices(int offset) {
+// What load_matrices and load_shared take. Offsets may be added to it.
+DEVICE int shared_address(int offset) {
+    return static_cast<int>(__cvta_generic_to_shared(shared_memory())) + offset;
+}
+
+DEVICE int load_shared(int address) {
+    int value;
+    asm volatile("ld.shared.b32 %0,[%1];" : "=r"(value) : "r"(address) : "memory");
+    return value;
+}
+
+// Four 8 x 8 matrices of halves. Lane i gives the address of row i % 8 of matrix i / 8.
+DEVICE uint4 load_matrices(int address) {
     uint4 a;
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3},[%4];"
                  : "=r"(a.x), "=r"(a.y), "=r"(a.z), "=r"(a.w)
-                 : "r"(shared_address(offset))
+                 : "r"(address)
                  : "memory");
     return a;
 }
