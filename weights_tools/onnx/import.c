@@ -1,0 +1,182 @@
+// A whole ONNX model: its opset, its input and its outputs.
+#include "weights_tools/onnx/import.h"
+
+#include "engine/file.h"
+#include "engine/limits.h"
+#include "weights_tools/onnx/term.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { OLDEST_OPSET = 6, DEFAULT_SIDE = 224, OPEN = 0 };
+
+static bool read_header(onnx_converter *converter, wire_bytes model) {
+    static const char pointer[] = "version https://git-lfs";
+    if (model.size >= strlen(pointer) && memcmp(model.data, pointer, strlen(pointer)) == 0)
+        return onnx_invalid("this is a Git LFS pointer, not the model; run git lfs pull");
+    if (!wire_get(model, MODEL_IR_VERSION).bits) return onnx_invalid("this is not an ONNX model");
+    if (!wire_check(model, "the ONNX model")) return false;
+    if (wire_count(model, MODEL_GRAPH) != 1)
+        return onnx_invalid("the ONNX model has no graph, or more than one");
+    uint64_t version = 0;
+    for (wire_field opset; wire_take_named(&model, MODEL_OPSET, &opset);) {
+        wire_bytes domain = wire_get(opset.bytes, OPSET_DOMAIN).bytes;
+        if (!domain.size || wire_is(domain, "ai.onnx")) version = wire_get(opset.bytes, OPSET_VERSION).bits;
+    }
+    if (!version || version > INT16_MAX)
+        return onnx_invalid("the ONNX model names no standard opset, or is cut short");
+    converter->opset = (int)version;
+    return version >= OLDEST_OPSET ||
+           onnx_refuse("opset %d is too old; the oldest supported is %d", converter->opset, OLDEST_OPSET);
+}
+
+// Old files list their weights among the inputs too.
+static bool find_input(onnx_converter *converter, wire_bytes graph, wire_bytes *input) {
+    wire_bytes first = {0};
+    *input = first;
+    for (wire_field info; wire_take_named(&graph, GRAPH_INPUT, &info);) {
+        wire_bytes name = wire_get(info.bytes, INFO_NAME).bytes;
+        if (onnx_find(converter, name)) continue;
+        if (input->data)
+            return onnx_refuse("the model has the inputs '%s' and '%s', but only one is supported",
+                               onnx_show(first).text, onnx_show(name).text);
+        *input = info.bytes;
+        first = name;
+    }
+    return input->data || onnx_invalid("the model has no input");
+}
+
+static bool read_input_dims(wire_bytes input, onnx_dims *dims) {
+    wire_bytes type = wire_get(wire_get(input, INFO_TYPE).bytes, TYPE_TENSOR).bytes;
+    uint64_t element = wire_get(type, TYPE_ELEMENT).bits;
+    if (!onnx_type_is_float(element))
+        return onnx_refuse("it must be a tensor of floating-point numbers, but is of ONNX type %" PRIu64,
+                           element);
+    wire_bytes shape = wire_get(type, TYPE_SHAPE).bytes;
+    size_t rank = shape.data ? wire_count(shape, SHAPE_DIM) : 4;
+    if (rank < 2 || rank > 4)
+        return onnx_refuse("it has %zu dimensions, but must have a batch, channels and at most two more",
+                           rank);
+    *dims = (onnx_dims){.rank = (int)rank};
+    int dim = 0;
+    for (wire_field field; wire_take_named(&shape, SHAPE_DIM, &field); dim++) {
+        int64_t size = (int64_t)wire_get(field.bytes, DIM_SIZE).bits;
+        if (size > (dim ? TFUSE_MAX_CHANNELS : TFUSE_MAX_BATCH))
+            return tfuse_fail(TFUSE_FAULT_LIMIT, "its dimension %d, %" PRId64 ", is past the limit", dim,
+                              size);
+        dims->size[dim] = size > 0 ? size : OPEN;
+    }
+    return true;
+}
+
+static bool moves_last_to_second(onnx_converter *converter, wire_bytes transpose) {
+    static const double order[] = {0, 3, 1, 2};
+    onnx_constant perm;
+    return onnx_read_numbers(&converter->source, wire_get(transpose, NODE_ATTRIBUTE).bytes, ATTRIBUTE_INTS,
+                             ONNX_INT64, &perm) &&
+           perm.dims.size[0] == 4 && memcmp(perm.data, order, sizeof order) == 0;
+}
+
+// ONNX convolves channels first, so a channels-last input meets a Transpose before any window; with one
+// channel, a Reshape.
+static bool is_channels_last(onnx_converter *converter, wire_bytes graph, const onnx_dims *dims) {
+    for (wire_field node; dims->rank == 4 && wire_take_named(&graph, GRAPH_NODE, &node);) {
+        wire_bytes op = wire_get(node.bytes, NODE_OP).bytes, rest = node.bytes;
+        wire_field data;
+        if (!wire_take_named(&rest, NODE_INPUT, &data) || onnx_find(converter, data.bytes)) continue;
+        if (wire_is(op, "Transpose")) return moves_last_to_second(converter, node.bytes);
+        if (wire_is(op, "Reshape") && dims->size[3] == 1 && dims->size[1] != 1) return true;
+        if (wire_is(op, "Conv") || wire_is(op, "MaxPool") || wire_is(op, "AveragePool")) break;
+    }
+    return false;
+}
+
+static int size_or(int64_t size, int wanted, int fallback) {
+    return size != OPEN ? (int)size : wanted > 0 ? wanted : fallback;
+}
+
+static bool create_graph(onnx_call *call, wire_bytes graph, int height, int width, bool *channels_last) {
+    onnx_converter *converter = call->converter;
+    wire_bytes input;
+    onnx_dims dims = {0};
+    if (!find_input(converter, graph, &input)) return false;
+    call->label.name = wire_get(input, INFO_NAME).bytes;
+    if (!read_input_dims(input, &dims)) return tfuse_fail_in("input '%s'", onnx_show(call->label.name).text);
+    *channels_last = is_channels_last(converter, graph, &dims);
+    const int64_t *map = &dims.size[*channels_last ? 1 : dims.rank - 2];
+    tfuse_shape shape = {size_or(dims.size[*channels_last ? 3 : 1], 0, 3),
+                         dims.rank < 4 ? 1 : size_or(map[0], height, DEFAULT_SIDE),
+                         dims.rank < 3 ? 1 : size_or(map[1], width, DEFAULT_SIDE)};
+    if (!(converter->graph = tfuse_graph_create(shape))) return false;
+    memcpy(converter->graph->nodes[0].name, onnx_show(call->label.name).text, TFUSE_NAME_BYTES);
+    onnx_layout layout = onnx_layout_plain(size_or(dims.size[0], 0, 1), shape, dims.rank);
+    if (*channels_last) onnx_layout_transpose(&layout, (int[]){0, 2, 3, 1});
+    return onnx_bind(converter, call->label.name, onnx_tensor(call, onnx_term_layer(call, 0), &layout));
+}
+
+// The engine gives maps channels first. A model whose input was turned that way has its maps turned too.
+static const onnx_value *as_output(const onnx_call *call, const onnx_value *value, bool channels_last) {
+    if (value->kind != VALUE_TENSOR) {
+        tfuse_fail(TFUSE_FAULT_UNSUPPORTED, "it is not computed from the model's input by layers");
+        return NULL;
+    }
+    onnx_value output = *value;
+    int rank = output.layout.dims.rank;
+    if (channels_last && rank == 4 && onnx_layout_dim_is(&output.layout, 3, AXIS_C))
+        onnx_layout_transpose(&output.layout, (int[]){0, 3, 1, 2});
+    if (rank >= 2) return onnx_plain(call, onnx_keep(call->converter, &output));
+    int batch = output.layout.extent[AXIS_N]; // squeezed away
+    onnx_dims vector = {2, {batch, (int64_t)onnx_count(&output.layout.dims) / batch}};
+    return onnx_plain(call, onnx_reshaped(call, value, &vector));
+}
+
+static bool add_outputs(onnx_call *call, wire_bytes graph, bool channels_last) {
+    onnx_converter *converter = call->converter;
+    if (!wire_count(graph, GRAPH_OUTPUT)) return onnx_invalid("the model has no output");
+    for (wire_field info; wire_take_named(&graph, GRAPH_OUTPUT, &info);) {
+        call->label.name = wire_get(info.bytes, INFO_NAME).bytes;
+        const onnx_value *value = onnx_need(converter, call->label.name);
+        if (!value) return false;
+        if (value->kind == VALUE_LOST_TENSOR || value->kind == VALUE_LOST_CONSTANT) continue;
+        value = as_output(call, value, channels_last);
+        int node = value ? onnx_term_node(call, value->term) : -1;
+        if (node >= 0 && tfuse_graph_add_output(converter->graph, onnx_show(call->label.name).text, node,
+                                                value->layout.dims.rank == 2))
+            continue;
+        if (converter->culprit && onnx_note_refusal(converter, call->label)) continue;
+        return converter->refusals ? onnx_check_refusals(converter)
+                                   : tfuse_fail_in("output '%s'", onnx_show(call->label.name).text);
+    }
+    return true;
+}
+
+static bool convert(onnx_converter *converter, wire_bytes model, int height, int width) {
+    wire_bytes graph = wire_get(model, MODEL_GRAPH).bytes;
+    onnx_call edge = {.converter = converter}; // stands for the input, then for each output
+    bool channels_last = false;
+    return read_header(converter, model) && wire_check(graph, "the ONNX graph") &&
+           onnx_bind_initializers(converter, graph) &&
+           create_graph(&edge, graph, height, width, &channels_last) && onnx_run_nodes(converter, graph) &&
+           add_outputs(&edge, graph, channels_last) && onnx_check_refusals(converter);
+}
+
+tfuse_graph *tfuse_import_onnx_memory(const void *bytes, size_t size, const char *path, int height,
+                                      int width) {
+    onnx_converter converter = {.source = {.path = path, .size = size}};
+    bool ok = convert(&converter, (wire_bytes){bytes, size}, height, width);
+    onnx_source_free(&converter.source);
+    if (ok && tfuse_graph_simplify(converter.graph)) return converter.graph;
+    tfuse_graph_free(converter.graph);
+    return NULL;
+}
+
+tfuse_graph *tfuse_import_onnx(const char *path, int height, int width) {
+    size_t size;
+    void *bytes = tfuse_file_read(path, INT32_MAX, &size); // the most that Protocol Buffers allow
+    if (!bytes) return NULL;
+    tfuse_graph *graph = tfuse_import_onnx_memory(bytes, size, path, height, width);
+    free(bytes);
+    if (!graph) tfuse_fail_in("%s", path);
+    return graph;
+}

@@ -1,0 +1,224 @@
+// Runs the nodes of an ONNX graph in order, binding names to values.
+#include "weights_tools/onnx/operators.h"
+
+#include <string.h>
+
+enum { BUCKETS = 1 << 14, NODE_COST = 1 << 10 };
+
+struct onnx_binding {
+    struct onnx_binding *next, *older; // in its bucket, and among all
+    wire_bytes name;
+    const onnx_value *value;
+    int depth;
+};
+
+static size_t bucket_of(wire_bytes name) { // FNV-1a
+    uint32_t hash = 2166136261U;
+    for (size_t i = 0; i < name.size; i++) hash = (hash ^ name.data[i]) * 16777619U;
+    return (hash ^ hash >> 16) % BUCKETS;
+}
+
+static struct onnx_binding *binding_of(onnx_converter *converter, wire_bytes name) {
+    struct onnx_binding *binding = converter->bindings ? converter->bindings[bucket_of(name)] : NULL;
+    // Names that were made to collide use up the allowance, and the next allocation fails.
+    while (binding && !wire_equal(binding->name, name) && onnx_spend(&converter->source, 1, sizeof *binding))
+        binding = binding->next;
+    return binding && wire_equal(binding->name, name) ? binding : NULL;
+}
+
+bool onnx_bind(onnx_converter *converter, wire_bytes name, const onnx_value *value) {
+    if (!value) return false;
+    if (!converter->bindings &&
+        !(converter->bindings = onnx_allocate(&converter->source, BUCKETS, sizeof(void *))))
+        return false;
+    struct onnx_binding *binding = binding_of(converter, name),
+                        **first = &converter->bindings[bucket_of(name)];
+    if (binding && binding->depth == converter->depth)
+        return onnx_invalid("the value '%s' is defined twice", onnx_show(name).text);
+    if (!(binding = onnx_allocate(&converter->source, 1, sizeof *binding))) return false;
+    *binding = (struct onnx_binding){*first, converter->newest, name, value, converter->depth};
+    *first = converter->newest = binding;
+    return true;
+}
+
+void onnx_leave_scope(onnx_converter *converter) {
+    converter->depth--;
+    for (; converter->newest && converter->newest->depth > converter->depth;
+         converter->newest = converter->newest->older)
+        converter->bindings[bucket_of(converter->newest->name)] = converter->newest->next;
+}
+
+const onnx_value *onnx_find(onnx_converter *converter, wire_bytes name) {
+    const struct onnx_binding *binding = binding_of(converter, name);
+    return binding ? binding->value : NULL;
+}
+
+const onnx_value *onnx_need(onnx_converter *converter, wire_bytes name) {
+    const onnx_value *value = onnx_find(converter, name);
+    if (!value)
+        tfuse_fail(TFUSE_FAULT_FORMAT, "the value '%s' is read before anything defines it",
+                   onnx_show(name).text);
+    if (!value || value->kind != VALUE_EXTRA) return value;
+    tfuse_fail(TFUSE_FAULT_UNSUPPORTED, "only its first output is computed, but '%s' is read",
+               onnx_show(name).text);
+    return onnx_note_refusal(converter, value->maker) ? onnx_keep(converter, &(onnx_value){VALUE_LOST_TENSOR})
+                                                      : NULL;
+}
+
+bool onnx_bind_initializers(onnx_converter *converter, wire_bytes graph) {
+    if (wire_count(graph, GRAPH_SPARSE)) return onnx_refuse("sparse initializers are not supported");
+    for (wire_field tensor; wire_take_named(&graph, GRAPH_INITIALIZER, &tensor);) {
+        wire_bytes name = wire_get(tensor.bytes, TENSOR_NAME).bytes;
+        onnx_value value = {VALUE_CONSTANT};
+        if (!onnx_read_tensor(&converter->source, tensor.bytes, &value.constant))
+            return tfuse_fail_in("tensor '%s'", onnx_show(name).text);
+        if (!onnx_bind(converter, name, onnx_keep(converter, &value))) return false;
+    }
+    return true;
+}
+
+static bool read_scalar(onnx_source *source, wire_bytes message, int field, onnx_type type,
+                        onnx_constant *scalar) {
+    if (!wire_count(message, field))
+        return onnx_constant_create(source, type, (onnx_dims){0}, scalar) != NULL;
+    if (!onnx_read_numbers(source, message, field, type, scalar)) return false;
+    if (scalar->dims.size[0] != 1) return onnx_invalid("it must be one number");
+    scalar->dims.rank = 0;
+    return true;
+}
+
+static bool read_attribute(onnx_source *source, wire_bytes message, onnx_attribute *attribute) {
+    onnx_constant *numbers = &attribute->numbers;
+    *numbers = (onnx_constant){.dims = {1, {0}}, .type = ONNX_INT64, .storage = ONNX_DOUBLE};
+    if (!wire_check(message, "it")) return false;
+    switch (wire_get(message, ATTRIBUTE_KIND).bits) {
+    case KIND_FLOAT: return read_scalar(source, message, ATTRIBUTE_FLOAT, ONNX_FLOAT, numbers);
+    case KIND_INT: return read_scalar(source, message, ATTRIBUTE_INT, ONNX_INT64, numbers);
+    case KIND_FLOATS: return onnx_read_numbers(source, message, ATTRIBUTE_FLOATS, ONNX_FLOAT, numbers);
+    case KIND_INTS: return onnx_read_numbers(source, message, ATTRIBUTE_INTS, ONNX_INT64, numbers);
+    case KIND_TENSOR: return onnx_read_tensor(source, wire_get(message, ATTRIBUTE_TENSOR).bytes, numbers);
+    case KIND_STRING: attribute->bytes = wire_get(message, ATTRIBUTE_STRING).bytes; return true;
+    case KIND_GRAPH: attribute->bytes = wire_get(message, ATTRIBUTE_GRAPH).bytes; return true;
+    default: return onnx_invalid("it is not a number, a list of numbers, a string, a tensor or a graph");
+    }
+}
+
+static bool is_among(wire_bytes name, const char *words) {
+    for (size_t length; *words; words += length + (words[length] == ' ')) {
+        length = strcspn(words, " ");
+        if (wire_equal(name, (wire_bytes){(const unsigned char *)words, length})) return true;
+    }
+    return false;
+}
+
+static bool read_attributes(onnx_call *call, const onnx_operator *op, wire_bytes node) {
+    onnx_source *source = &call->converter->source;
+    call->attributes = onnx_allocate(source, wire_count(node, NODE_ATTRIBUTE), sizeof *call->attributes);
+    if (!call->attributes) return false;
+    for (wire_field field; wire_take_named(&node, NODE_ATTRIBUTE, &field);) {
+        onnx_attribute *attribute = &call->attributes[call->attribute_count++];
+        attribute->name = wire_get(field.bytes, ATTRIBUTE_NAME).bytes;
+        if (!is_among(attribute->name, op->attributes))
+            return onnx_refuse("with the attribute '%s'", onnx_show(attribute->name).text);
+        if (!read_attribute(source, field.bytes, attribute))
+            return tfuse_fail_in("attribute '%s'", onnx_show(attribute->name).text);
+    }
+    return true;
+}
+
+static bool look_up_inputs(onnx_call *call, wire_bytes node) {
+    onnx_source *source = &call->converter->source;
+    size_t inputs = wire_count(node, NODE_INPUT), outputs = wire_count(node, NODE_OUTPUT);
+    if (inputs > ANY_COUNT || outputs > ANY_COUNT || !outputs)
+        return onnx_invalid("it has %zu inputs and %zu outputs", inputs, outputs);
+    if (!(call->inputs = onnx_allocate(source, inputs + outputs, sizeof(void *)))) return false;
+    call->outputs = call->inputs + inputs;
+    call->output_count = (int)outputs;
+    for (wire_field name; wire_take_named(&node, NODE_INPUT, &name); call->input_count++) {
+        if (!name.bytes.size) continue;
+        const onnx_value *value = call->inputs[call->input_count] = onnx_need(call->converter, name.bytes);
+        if (!value) return false;
+        if (value->kind == VALUE_CONSTANT && !onnx_spend(source, onnx_count(&value->constant.dims), 1))
+            return false;
+    }
+    return true;
+}
+
+static bool has_input(const onnx_call *call, onnx_value_kind kind) {
+    for (int i = 0; i < call->input_count; i++)
+        if (call->inputs[i] && call->inputs[i]->kind == kind) return true;
+    return false;
+}
+
+static bool check_inputs(const onnx_call *call, const onnx_operator *op) {
+    if (call->input_count < op->least_inputs || call->input_count > op->most_inputs)
+        return onnx_invalid("it cannot have %d inputs", call->input_count);
+    bool all_needed = op->most_inputs == ANY_COUNT && op->least_inputs;
+    for (int i = 0; i < (all_needed ? call->input_count : op->least_inputs); i++)
+        if (!call->inputs[i]) return onnx_invalid("its input %d is missing", i);
+    if (has_input(call, VALUE_SEQUENCE) && !(op->reads & READS_SEQUENCE)) return onnx_refuse("on a sequence");
+    if (has_input(call, VALUE_EXPANDED) && !(op->reads & READS_EXPANDED))
+        return onnx_refuse("on the result of Expand, which only Add, Sub, Mul and Div can read");
+    return true;
+}
+
+static bool varies(const onnx_call *call) {
+    return has_input(call, VALUE_TENSOR) || has_input(call, VALUE_EXPANDED) ||
+           has_input(call, VALUE_LOST_TENSOR);
+}
+
+static bool is_lost(const onnx_call *call) {
+    return has_input(call, VALUE_LOST_TENSOR) || has_input(call, VALUE_LOST_CONSTANT);
+}
+
+static bool dispatch(onnx_call *call, const onnx_operator *op, wire_bytes node) {
+    if (!op) return onnx_refuse("%s", "");
+    onnx_handler *handler = varies(call) ? op->convert : op->fold;
+    if (!handler && op->fold) return onnx_refuse("only on constants and shapes");
+    if (!handler) return is_lost(call) || onnx_refuse("on constants alone");
+    call->variant = op->variant;
+    return check_inputs(call, op) && read_attributes(call, op, node) && (is_lost(call) || handler(call));
+}
+
+static bool bind_outputs(const onnx_call *call, wire_bytes node, const onnx_value *unset) {
+    int index = 0;
+    for (wire_field name; wire_take_named(&node, NODE_OUTPUT, &name); index++) {
+        if (!name.bytes.size) continue;
+        const onnx_value *value =
+            call->outputs[index] ? call->outputs[index] : onnx_keep(call->converter, unset);
+        if (!onnx_bind(call->converter, name.bytes, value)) return false;
+    }
+    return true;
+}
+
+static onnx_label label_of(wire_bytes node) {
+    onnx_label label = {wire_get(node, NODE_DOMAIN).bytes, wire_get(node, NODE_OP).bytes,
+                        wire_get(node, NODE_NAME).bytes};
+    wire_field output;
+    if (!label.name.size && wire_take_named(&node, NODE_OUTPUT, &output)) label.name = output.bytes;
+    if (wire_is(label.domain, "ai.onnx")) label.domain.size = 0;
+    return label;
+}
+
+static bool run_node(onnx_converter *converter, wire_bytes node) {
+    if (!wire_check(node, "a node") || !onnx_spend(&converter->source, 1, NODE_COST)) return false;
+    onnx_call call = {.converter = converter, .label = label_of(node)};
+    const onnx_operator *op = call.label.domain.size ? NULL : onnx_find_operator(call.label.op);
+    if (!look_up_inputs(&call, node)) return onnx_fail_at(call.label);
+    bool done = dispatch(&call, op, node);
+    if (!done && !onnx_note_refusal(converter, call.label)) return false;
+
+    onnx_value unset = {VALUE_EXTRA, .maker = call.label};
+    if (!done || is_lost(&call)) {
+        unsigned reads = op ? op->reads : 0;
+        unset.kind = varies(&call) && !(reads & READS_SHAPE) ? VALUE_LOST_TENSOR : VALUE_LOST_CONSTANT;
+        memset(call.outputs, 0, call.output_count * sizeof(void *));
+    }
+    return bind_outputs(&call, node, &unset);
+}
+
+bool onnx_run_nodes(onnx_converter *converter, wire_bytes graph) {
+    for (wire_field node; wire_take_named(&graph, GRAPH_NODE, &node);)
+        if (!run_node(converter, node.bytes)) return false;
+    return true;
+}
