@@ -17,6 +17,9 @@ bool tfuse_list_architectures(bool (*visit)(const char *name, void *argument), v
 // ImageNet's 1000 class names, for a graph that has as many classes.
 bool tfuse_set_imagenet_labels(tfuse_graph *graph);
 
+// The ImageNet class that has a WordNet id such as n01443537, or -1.
+int tfuse_imagenet_class(const char *wordnet_id);
+
 // Makes sure that the cache holds the named timm model, and gives the path of its .tfuse file, to free().
 // A download shows progress on standard error if that is a terminal.
 char *tfuse_pull(const char *name);

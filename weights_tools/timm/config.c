@@ -11,18 +11,16 @@ const cJSON *tfuse_timm_config_value(const cJSON *config, const char *key) {
     return cJSON_IsNull(value) ? NULL : value;
 }
 
-// `list` is words with a space on either side of each.
-static bool is_among(const char *word, const char *list) {
-    size_t length = strlen(word);
-    for (const char *at = list; length && (at = strstr(at + 1, word));)
-        if (at[-1] == ' ' && at[length] == ' ') return true;
-    return false;
+static bool is_among(const char *word, const char *const *list) {
+    while (*list && strcmp(word, *list) != 0) list++;
+    return *list != NULL;
 }
 
 bool tfuse_timm_check_arguments(const cJSON *config, const cJSON *family) {
-    static const char honoured[] = " num_classes in_chans global_pool act_layer ";
-    static const char for_training[] = " drop_rate drop_path_rate drop_block_rate bn_momentum zero_init_last "
-                                       "head_init_scale ls_init_value scriptable exportable ";
+    static const char *const honoured[] = {"num_classes", "in_chans", "global_pool", "act_layer", NULL};
+    static const char *const for_training[] = {
+        "drop_rate",      "drop_path_rate",  "drop_block_rate", "bn_momentum",
+        "zero_init_last", "head_init_scale", "ls_init_value",   NULL};
     const cJSON *arguments = tfuse_json_get(config, "model_args"), *own = tfuse_json_get(family, "arguments");
     if (!arguments || cJSON_IsNull(arguments)) return true;
     if (!cJSON_IsObject(arguments)) return tfuse_fail(TFUSE_FAULT_FORMAT, "model_args must be an object");

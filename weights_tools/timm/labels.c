@@ -6,7 +6,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { IMAGENET_CLASSES = 1000 };
+// A line of the label file is a WordNet id, a space and the name.
+enum { IMAGENET_CLASSES = 1000, ID_BYTES = 9 };
+
+int tfuse_imagenet_class(const char *wordnet_id) {
+    if (strlen(wordnet_id) != ID_BYTES) return -1;
+    const char *line = tfuse_imagenet_label_text;
+    for (int index = 0; index < IMAGENET_CLASSES; index++, line += strcspn(line, "\n") + 1)
+        if (memcmp(line, wordnet_id, ID_BYTES) == 0) return index;
+    return -1;
+}
 
 bool tfuse_set_imagenet_labels(tfuse_graph *graph) {
     const char *labels[IMAGENET_CLASSES];
@@ -14,7 +23,8 @@ bool tfuse_set_imagenet_labels(tfuse_graph *graph) {
     char *text = tfuse_allocate(size, 1), *rest = NULL;
     if (!text) return false;
     memcpy(text, tfuse_imagenet_label_text, size);
-    for (int i = 0; i < IMAGENET_CLASSES; i++) labels[i] = strtok_r(i ? NULL : text, "\n", &rest);
+    for (int i = 0; i < IMAGENET_CLASSES; i++)
+        labels[i] = strtok_r(i ? NULL : text, "\n", &rest) + ID_BYTES + 1;
     bool set = tfuse_graph_set_labels(graph, labels, IMAGENET_CLASSES);
     free(text);
     return set;

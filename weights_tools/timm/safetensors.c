@@ -1,6 +1,7 @@
 #include "weights_tools/timm/safetensors.h"
 
 #include "engine/json.h"
+#include "kernels/half.h"
 #include "layers/error.h"
 
 #include <math.h>
@@ -46,9 +47,7 @@ static float decode_bf16(const unsigned char *bytes) {
 }
 
 static float decode_f16(const unsigned char *bytes) {
-    uint32_t bits = (uint32_t)little_endian(bytes, 2), rest = bits & 0x7FFF;
-    float magnitude = rest >= 0x7C00 ? INFINITY : from_bits(rest << 13) * 0x1p112F;
-    return bits >> 15 ? -magnitude : magnitude;
+    return tfuse_half_to_float((uint16_t)little_endian(bytes, 2));
 }
 
 typedef struct {
