@@ -3,12 +3,27 @@
 #include <string.h>
 
 bool tfuse_cuda_check(int code) {
-    if (!code) return true;
-    if (code == TFUSE_CUDA_OUT_OF_MEMORY) return tfuse_fail(TFUSE_FAULT_MEMORY, "CUDA is out of memory");
-    if (code > 0)
-        return tfuse_fail(TFUSE_FAULT_DEVICE, "CUDA error %d: %s", code, tfuse_cuda_error_text(code));
-    return tfuse_fail(code == TFUSE_CUDA_TOO_LARGE ? TFUSE_FAULT_LIMIT : TFUSE_FAULT_DEVICE, "%s",
-                      tfuse_cuda_error_text(code));
+    switch (code) {
+    case 0: return true;
+    case TFUSE_CUDA_OUT_OF_MEMORY: return tfuse_fail(TFUSE_FAULT_MEMORY, "CUDA is out of memory");
+    case TFUSE_CUDA_NO_DRIVER:
+        return tfuse_fail(TFUSE_FAULT_DEVICE, "no NVIDIA driver is installed (libcuda.so.1 was not found)");
+    case TFUSE_CUDA_OLD_DRIVER:
+        return tfuse_fail(TFUSE_FAULT_DEVICE,
+                          "the NVIDIA driver is too old for CUDA %d, which this build uses",
+                          tfuse_cuda_version());
+    case TFUSE_CUDA_NO_BLAS:
+        return tfuse_fail(
+            TFUSE_FAULT_DEVICE,
+            "libcublasLt.so.%d could not be loaded: install cuBLAS, or add its folder to LD_LIBRARY_PATH",
+            tfuse_cuda_version());
+    case TFUSE_CUDA_BLAS_FAILED:
+        return tfuse_fail(TFUSE_FAULT_DEVICE, "cuBLASLt could not compute a matrix product");
+    case TFUSE_CUDA_TOO_LARGE:
+        return tfuse_fail(TFUSE_FAULT_LIMIT,
+                          "a tensor is too large for one kernel launch: use a smaller batch");
+    default: return tfuse_fail(TFUSE_FAULT_DEVICE, "CUDA error %d: %s", code, tfuse_cuda_error_text(code));
+    }
 }
 
 static bool copy_vector(void *packed, const void *argument) {

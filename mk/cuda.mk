@@ -40,5 +40,12 @@ $(BUILD)/%.cu.o: %.cu $(BUILD)/cuda_flags
 	@mkdir -p $(@D)
 	$(NVCC) -I. $(CUDA_FLAGS) $(NVCCFLAGS) -MMD -MP -c $< -o $@
 
-.PHONY: always
+endif
+
+# The tests' build, in which the GPU is the host: see mk/emulation.mk.
+ifeq ($(CUDA),emulated)
+PROJECT_FLAGS := -Itests/emulation $(PROJECT_FLAGS) -DTFUSE_CUDA -DTFUSE_EMULATED
+LIBRARY_SOURCES += $(filter-out %/runtime.cu %/blas.cu,$(CUDA_KERNEL_SOURCES)) $(CUDA_HOST_SOURCES) \
+    $(wildcard tests/emulation/*.cpp)
+LIBS += -lstdc++
 endif

@@ -25,7 +25,7 @@ template <class T> struct Row {
 
     // A lane past the last pixel has no channels, but still takes part in the shuffles.
     DEVICE explicit Row(const RowArguments &job) {
-        unsigned pixel = thread_index() / job.lanes;
+        unsigned pixel = grid_index() / job.lanes;
         bool real = pixel < pixel_count(job.input);
         input = address_of<T>(job.input, real ? pixel : 0, 0);
         output = address_of<T>(job.output, real ? pixel : 0, 0);

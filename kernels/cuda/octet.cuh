@@ -99,7 +99,7 @@ DEVICE float larger(float a, float b) {
 constexpr int PLAIN_THREADS = 256;
 
 // Indices of threads and pixels have 32 bits, since a GPU divides 64 slowly. Offsets have 64.
-DEVICE unsigned thread_index() {
+DEVICE unsigned grid_index() {
     return blockIdx.x * blockDim.x + threadIdx.x;
 }
 
@@ -141,8 +141,8 @@ int launch_threads(void (*kernel)(Arguments), size_t count, const tfuse_cuda_que
 // Gives each octet of `rule.output` a thread, which writes rule.compute<T>(pixel, first channel).
 template <class T, class Rule> __global__ void map_octets(Rule rule) {
     allow_next_kernel();
-    unsigned octets = rule.output.pitch / 8, pixel = thread_index() / octets;
-    int channel = static_cast<int>(thread_index() % octets) * 8;
+    unsigned octets = rule.output.pitch / 8, pixel = grid_index() / octets;
+    int channel = static_cast<int>(grid_index() % octets) * 8;
     wait_for_previous_kernel();
     if (pixel >= pixel_count(rule.output)) return;
     store(address_of<T>(rule.output, pixel, channel), rule.template compute<T>(pixel, channel),

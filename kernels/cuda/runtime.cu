@@ -117,22 +117,12 @@ __global__ void empty_kernel() {}
 
 } // namespace
 
-#define TEXT(number) #number
-#define TEXT_OF(macro) TEXT(macro)
-
 const char *tfuse_cuda_error_text(int code) {
-    switch (code) {
-    case TFUSE_CUDA_NO_DRIVER: return "no NVIDIA driver is installed (libcuda.so.1 was not found)";
-    case TFUSE_CUDA_OLD_DRIVER:
-        return "the NVIDIA driver is too old for CUDA " TEXT_OF(
-            __CUDACC_VER_MAJOR__) ", which this build uses";
-    case TFUSE_CUDA_NO_BLAS:
-        return "cuBLASLt for CUDA " TEXT_OF(__CUDACC_VER_MAJOR__) " could not be loaded: install it, or add "
-                                                                  "its folder to LD_LIBRARY_PATH";
-    case TFUSE_CUDA_BLAS_FAILED: return "cuBLASLt could not compute a matrix product";
-    case TFUSE_CUDA_TOO_LARGE: return "a tensor is too large for one kernel launch: use a smaller batch";
-    default: return cudaGetErrorString(static_cast<cudaError_t>(code));
-    }
+    return cudaGetErrorString(static_cast<cudaError_t>(code));
+}
+
+int tfuse_cuda_version(void) {
+    return CUDART_VERSION / 1000;
 }
 
 // ---- Devices

@@ -19,7 +19,8 @@ enum {
     TFUSE_CUDA_TOO_LARGE = -5, // more work than one launch can index
 };
 
-const char *tfuse_cuda_error_text(int code);
+const char *tfuse_cuda_error_text(int code); // for CUDA's own codes, which are positive
+int tfuse_cuda_version(void);                // the major one, of the toolkit that made this build
 
 // ---- Devices
 

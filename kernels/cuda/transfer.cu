@@ -35,7 +35,7 @@ struct Planes {
 template <class T> __global__ void from_planes(Planes job) {
     allow_next_kernel();
     const tfuse_tensor &tensor = job.tensor;
-    unsigned area = tensor.h * tensor.w, spot = thread_index() % area, quartet = thread_index() / area;
+    unsigned area = tensor.h * tensor.w, spot = grid_index() % area, quartet = grid_index() / area;
     size_t image = quartet / (tensor.pitch / 4);
     int channel = static_cast<int>(quartet % (tensor.pitch / 4)) * 4;
     wait_for_previous_kernel();
@@ -48,11 +48,11 @@ template <class T> __global__ void from_planes(Planes job) {
 template <class T> __global__ void to_planes(Planes job) {
     allow_next_kernel();
     const tfuse_tensor &tensor = job.tensor;
-    unsigned area = tensor.h * tensor.w, spot = thread_index() % area, plane = thread_index() / area;
+    unsigned area = tensor.h * tensor.w, spot = grid_index() % area, plane = grid_index() / area;
     size_t image = plane / tensor.c;
     wait_for_previous_kernel();
     if (image >= static_cast<size_t>(tensor.n)) return;
-    job.planes[thread_index()] =
+    job.planes[grid_index()] =
         load_one(address_of<T>(tensor, image * area + spot, static_cast<int>(plane % tensor.c)));
 }
 
@@ -168,7 +168,7 @@ struct Pictures {
 
 template <class T> __global__ void from_pictures(Pictures job) {
     allow_next_kernel();
-    unsigned pixel = thread_index();
+    unsigned pixel = grid_index();
     wait_for_previous_kernel();
     if (pixel >= pixel_count(job.tensor)) return;
     Position at = position_of(job.tensor, pixel);

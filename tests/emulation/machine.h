@@ -1,0 +1,67 @@
+// A GPU made of fibers. Thread blocks run one after another, and within one each warp runs alone up to the
+// next barrier, in an order that changes every time: a missing barrier gives a wrong answer.
+#pragma once
+
+#include "kernels/cuda/runtime.h"
+
+#include <cstdint>
+#include <functional>
+
+namespace emulation {
+
+struct Index {
+    unsigned x;
+};
+
+// What the running thread sees.
+extern Index thread_index, block_index, block_size, grid_size;
+extern char *shared;
+extern int shared_bytes;
+
+// Reports what a GPU would not survive, or would get wrong, and aborts.
+[[noreturn]] void fault(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+// Waits for the whole warp. `operation` then runs once on all the lanes' operands; those of a lane that has
+// left the kernel are NULL.
+using WarpOperation = void(void *const operands[32]);
+void with_warp(WarpOperation *operation, void *operands);
+
+void block_barrier();
+void note_wait_for_previous_kernel();
+
+// The 16 bytes reach shared memory at this thread's next wait. Until then the place holds NaN.
+void start_copy(int offset, const void *bytes);
+void finish_copies();
+
+void run_grid(unsigned blocks, int threads, int bytes, const std::function<void()> &kernel);
+
+// ---- warp.cpp
+
+struct Product {
+    uint32_t a[4], b[2];
+    float sums[4];
+};
+
+struct Matrices {
+    int offset;
+    uint32_t fragment[4];
+};
+
+struct Shuffle {
+    uint64_t value, result;
+    int source;
+};
+
+WarpOperation multiply_16x8x16, distribute_matrices, exchange_values, do_nothing;
+
+// ---- runtime.cpp
+
+constexpr int SHARED_PER_BLOCK = 227 << 10, SHARED_WITHOUT_ASKING = 48 << 10;
+
+// Work runs only when someone waits for its stream, which is the latest that a GPU could run it.
+int submit(void *stream, std::function<void()> work);
+
+int allow_shared(const void *kernel, int bytes);
+int check_launch(const void *kernel, unsigned blocks, int threads, int bytes);
+
+} // namespace emulation
