@@ -40,9 +40,9 @@ PROJECT_FLAGS += $(UNPACKED:%=-isystem $(DEPS)/%/include)
 PROJECT_FLAGS += $(if $(filter jpeg,$(FOUND)),-DTFUSE_HAVE_JPEG) $(if $(filter webp,$(FOUND)),-DTFUSE_HAVE_WEBP)
 LIBS += $(DEPS_LIBRARY_FOLDERS:%=-L%) $(patsubst %,-l%,$(filter cjson jpeg webp,$(FOUND)))
 
-# The old kind of run path also serves what those libraries load in turn.
+# The old kind of run path also serves what those libraries load in turn. An installation has its own copies.
 ifneq ($(DEPS_LIBRARY_FOLDERS),)
-override LDFLAGS += -Wl,--disable-new-dtags \
+override LDFLAGS += -Wl,--disable-new-dtags -Wl,-rpath,'$$ORIGIN/../lib/tensorfuse:$$ORIGIN/tensorfuse' \
     $(foreach folder,$(DEPS_LIBRARY_FOLDERS),-Wl,-rpath,'$(abspath $(folder))')
 endif
 
