@@ -99,7 +99,7 @@ static int summarise(const pipeline *run, const path_source *source, double seco
         return source->operand_count ? EXIT_FAILURE : EXIT_SUCCESS; // an empty list is no fault
     }
     if (run->classified + run->failed + run->skipped > 1)
-        say("%ld classified, %ld failed, %ld skipped as not images, in %.2f s (%.0f images/s)",
+        say("%ld classified, %ld failed, %ld skipped as not images, in %.3f s (%.0f images/s)",
             run->classified, run->failed, run->skipped, seconds, (double)run->classified / seconds);
     return run->failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }
