@@ -12,8 +12,6 @@
 #include <string.h>
 #include <sys/stat.h>
 
-int tfuse_imagenet_class(const char *wordnet_id);
-
 enum { UNKNOWN = -1, AMBIGUOUS = -2, WORDNET_ID_LENGTH = 9 };
 
 // Where two classes share a name, the lower rank has it.

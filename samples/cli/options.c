@@ -41,16 +41,18 @@ static int choice(const char *word, const char *choices) {
     }
 }
 
+// Three values, or one that serves all three.
 static bool colour(const char *text, float least, colour_option *option) {
+    bool single = !strchr(text, ',');
     for (int c = 0; c < 3; c++) {
         char *end;
         float value = option->values[c] = strtof(text, &end);
         if (end == text || !isfinite(value) || value < least) return false;
-        if (c == 0 && !*end) continue; // one value serves all three
-        if (*end != (c < 2 ? ',' : '\0')) return false;
-        text = end + 1;
+        if (*end != (single || c == 2 ? '\0' : ',')) return false;
+        if (!single) text = end + 1;
     }
-    return option->given = true;
+    option->given = true;
+    return true;
 }
 
 typedef enum {
