@@ -110,7 +110,9 @@ def random_photos(count):
 
 
 def print_table():
-    print("// What timm and Pillow make of test_image.c's pattern. check_preprocessing.py prints this.")
+    print(
+        "// What timm and Pillow make of test_image.c's pattern. check_preprocessing.py prints this."
+    )
     draw = random.Random(1)
     cases = [(1, 1, Transform()), (375, 500, Transform()), (505, 257, Transform())]
     cases += [(2100, 20, Transform(16, 16, 1, 1, 1)), (20, 2100, Transform(16, 16, 1, 1, 1))]
@@ -141,7 +143,11 @@ def main():
         for name, file, transform in cases
         if not agrees(fit, file, transform)
     ]
-    print(f"{len(paths)} photos and {options.random} seeded sizes: {len(wrong)} differ", *wrong, sep="\n")
+    print(
+        f"{len(paths)} photos and {options.random} seeded sizes: {len(wrong)} differ",
+        *wrong,
+        sep="\n",
+    )
     sys.exit(bool(wrong))
 
 

@@ -30,7 +30,9 @@ def best(lines):
 
 def start(*words, **streams):
     command = [COMMAND, "classify", colour_model(), *ON_CPU, *words]
-    return subprocess.Popen(command, **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams)
+    return subprocess.Popen(
+        command, **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams
+    )
 
 
 def long_list(folder, count):
@@ -105,6 +107,7 @@ def test_a_result_comes_without_waiting_for_the_next_path(tmp_path):
             process.stdin.write(f"{paint(tmp_path / colour, colour)}\n".encode())
             assert select.select([process.stdout], [], [], 20)[0]
             assert best([json.loads(process.stdout.readline())]) == [index]
+        process.communicate()
     assert process.returncode == 0
 
 
