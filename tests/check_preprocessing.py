@@ -110,9 +110,7 @@ def random_photos(count):
 
 
 def print_table():
-    print(
-        "// What timm and Pillow make of test_image.c's pattern. check_preprocessing.py prints this."
-    )
+    print("// What timm and Pillow make of test_image.c's pattern. check_preprocessing.py prints this.")
     draw = random.Random(1)
     cases = [(1, 1, Transform()), (375, 500, Transform()), (505, 257, Transform())]
     cases += [(2100, 20, Transform(16, 16, 1, 1, 1)), (20, 2100, Transform(16, 16, 1, 1, 1))]

@@ -30,9 +30,7 @@ def best(lines):
 
 def start(*words, **streams):
     command = [COMMAND, "classify", colour_model(), *ON_CPU, *words]
-    return subprocess.Popen(
-        command, **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams
-    )
+    return subprocess.Popen(command, **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams)
 
 
 def long_list(folder, count):

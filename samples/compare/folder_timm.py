@@ -51,9 +51,7 @@ def main() -> None:
     )
     results = [classify(images) for images, _ in loader]  # nothing here waits for the GPU
     probabilities, indices = (torch.cat(parts).tolist() for parts in zip(*results, strict=True))
-    for file, row, classes in zip(
-        dataset.filenames(absolute=True), probabilities, indices, strict=True
-    ):
+    for file, row, classes in zip(dataset.filenames(absolute=True), probabilities, indices, strict=True):
         top = [{"index": i, "probability": p} for i, p in zip(classes, row, strict=True)]
         print(json.dumps({"file": file, "top": top}))
     print(f"{len(dataset)} classified in {time.perf_counter() - start:.3f} s", file=sys.stderr)
