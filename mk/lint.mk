@@ -8,7 +8,7 @@ TIDY_FILES := $(call code,c cu cpp)
 TYPED_PYTHON_FILES = $(filter-out tests/%,$(call code,py))
 SHELL_FILES = $(call code,sh) $(wildcard mk/*.sh) .ci/run
 
-TIDY_FLAGS := $(filter-out -DTFUSE_CUDA,$(PROJECT_FLAGS)) -Iengine -DTFUSE_CUDA -Wall
+TIDY_FLAGS := $(filter-out -DTFUSE_CUDA,$(PROJECT_FLAGS)) -idirafter engine -DTFUSE_CUDA -Wall
 tidy_language = $(if $(filter %.c,$(1)),-std=c11,-x c++ -std=c++17 -Wno-unknown-pragmas)
 
 LINTERS := lint-format lint-tidy lint-ruff lint-mypy lint-shell

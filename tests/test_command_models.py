@@ -42,7 +42,7 @@ def test_convert_spares_its_source():
         "rot\r\ngrün\r\n[b]\r\n".encode("utf-16"),
         '\ufeff["rot", "grün", "[b]"]'.encode(),
         b'{"2": "[b]", "0": "rot", "1": "gr\\u00fcn"}',
-        b'{"[b]": 2, "rot": 0, "gr\\u00fcn": 1}',
+        b'{"[b]": 2, "rot": "0", "gr\\u00fcn": 1}',
         b'{"0": ["n1", "rot"], "1": ["n2", "gr\\u00fcn"], "2": ["n3", "[b]"]}',
         b'{"id2label": {"0": "rot", "1": "gr\\u00fcn", "2": "[b]"}, "model_type": "x"}',
     ],
@@ -73,6 +73,13 @@ def test_a_wrong_label_file_is_refused(tmp_path, content, cause):
     words = ["convert", colour_model(), "-o", tmp_path / "m", "--labels", tmp_path / "labels"]
     assert cause in tensorfuse(*words, status=1).stderr
     assert not (tmp_path / "m").exists()
+
+
+def test_a_file_named_json_is_never_read_as_lines(tmp_path):
+    (tmp_path / "labels.json").write_text('```json\n["a", "b", "c"]\n```')
+    assert (
+        "JSON" in tensorfuse("inspect", colour_model(), "--labels", tmp_path / "labels.json", status=1).stderr
+    )
 
 
 @pytest.mark.parametrize("shape", [(1, 3, 32, 32), (70, 3, 5, 9), (3, 8, 8)])

@@ -49,20 +49,26 @@ static bool split_lines(char *text, label_list *labels) {
     return check_count(count, labels->count);
 }
 
-// An entry is "name" in a list; in a map it is "7": "name", Keras's "7": ["id", "name"], or "name": 7.
+static bool is_digits(const char *text) {
+    return text && *text && !text[strspn(text, "0123456789")];
+}
+
+static bool index_from_text(const char *text, int classes, int *index) {
+    long number = is_digits(text) ? strtol(text, NULL, 10) : classes;
+    *index = (int)number;
+    return number < classes ||
+           tfuse_fail(TFUSE_FAULT_FORMAT, "'%s' is not an index from 0 to %d", text, classes - 1);
+}
+
+// An entry is "name" in a list. In a map it is "7": "name", Keras's "7": ["id", "name"], or "name": 7 or "7".
 static bool place_entry(const cJSON *entry, int index, label_list *labels) {
     const char *name = entry->string;
-    if (name && cJSON_IsNumber(entry)) {
+    if (name && !is_digits(name) && cJSON_IsString(entry)) {
+        if (!index_from_text(entry->valuestring, labels->count, &index)) return tfuse_fail_in("%s", name);
+    } else if (name && (!is_digits(name) || cJSON_IsNumber(entry))) {
         if (!tfuse_json_int(entry, name, 0, labels->count - 1, &index)) return false;
     } else {
-        if (name) {
-            char *end;
-            long key = strtol(name, &end, 10);
-            if (end == name || *end || key < 0 || key >= labels->count)
-                return tfuse_fail(TFUSE_FAULT_FORMAT, "the key '%s' is not an index from 0 to %d", name,
-                                  labels->count - 1);
-            index = (int)key;
-        }
+        if (name && !index_from_text(name, labels->count, &index)) return false;
         bool pair = cJSON_IsArray(entry) && cJSON_GetArraySize(entry) == 2;
         name = tfuse_json_string(pair ? entry->child->next : entry, "a label");
         if (!name) return false;
@@ -90,13 +96,13 @@ static bool looks_like_json(const char *text) {
     return !isalpha((unsigned char)text[1 + strspn(text + 1, " \t\r\n")]);
 }
 
-static bool parse(label_list *labels, size_t size) {
+static bool parse(label_list *labels, size_t size, bool named_json) {
     bool utf16 = strncmp(labels->text, "\xff\xfe", 2) == 0 || strncmp(labels->text, "\xfe\xff", 2) == 0;
     if (utf16 && !convert_from_utf16(&labels->text, &size)) return false;
     if (strlen(labels->text) != size || !is_utf8(labels->text))
         return tfuse_fail(TFUSE_FAULT_FORMAT, "it is not UTF-8 text");
     char *text = labels->text + (strncmp(labels->text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0);
-    if (!looks_like_json(text)) return split_lines(text, labels);
+    if (!named_json && !looks_like_json(text)) return split_lines(text, labels);
     labels->json = tfuse_json_parse(text, strlen(text));
     return labels->json && place_entries(labels);
 }
@@ -106,7 +112,8 @@ bool labels_read(const char *path, int classes, label_list *labels) {
     *labels = (label_list){.count = classes, .text = tfuse_file_read(path, TFUSE_MAX_JSON_BYTES, &size)};
     if (!labels->text) return false;
     labels->names = tfuse_allocate((size_t)classes, sizeof *labels->names);
-    return (labels->names && parse(labels, size)) || tfuse_fail_in("%s", path);
+    bool named_json = ends_with_ignoring_case(path, ".json");
+    return (labels->names && parse(labels, size, named_json)) || tfuse_fail_in("%s", path);
 }
 
 void labels_free(label_list *labels) {

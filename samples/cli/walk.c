@@ -111,7 +111,7 @@ static void close_list(path_walk *walk) {
 
 // A line longer than any path means that this is no list, so it ends there.
 static bool take_listed(path_walk *walk, found_path *found) {
-    char line[PATH_MAX], *start = line;
+    char line[PATH_MAX] = "", *start = line;
     size_t length = 0;
     int c, separator = walk->source.null_separated ? '\0' : '\n';
     while ((c = getc(walk->list)) != EOF && c != separator && c != '\0' && length + 1 < sizeof line)
