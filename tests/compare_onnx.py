@@ -3,7 +3,7 @@
     python tests/compare_onnx.py export CACHE [NAME...]
     python tests/compare_onnx.py check CACHE [NAME...] [--command build/tensorfuse] [--device cuda]
 
-`export` needs torch, torchvision, timm, onnxscript and scikit-image, and takes some minutes. `check` needs NumPy
+`export` needs torch, torchvision, timm, onnxscript, onnxruntime and scikit-image, and takes some minutes. `check` needs NumPy
 alone. A NAME is a timm architecture, or torchvision/ARCHITECTURE.
 """
 
@@ -25,7 +25,20 @@ NETWORKS = FAMILIES + [f"torchvision/{name}" for name in TORCHVISION]
 
 SIZES = {"torchvision/inception_v3": 139, "torchvision/vgg11": 224}
 DEFAULT_SIZE = 96
-EXPORTERS = ("torchscript", "dynamo")
+
+# Each exporter as it comes, and at its most roundabout: opset 11 has no GELU, hard-swish or LayerNorm.
+EXPORTERS = {
+    "torchscript": {"dynamo": False},
+    "torchscript-opset11": {
+        "dynamo": False,
+        "opset_version": 11,
+        "do_constant_folding": False,
+        "input_names": ["x"],
+        "dynamic_axes": {"x": {0: "batch"}},
+    },
+    "dynamo": {"dynamo": True},
+    "dynamo-unoptimised": {"dynamo": True, "optimize": False},
+}
 BOUNDS = {"fp32": 1e-4, "fp16": 1e-2}
 
 
@@ -82,11 +95,19 @@ def save_timm_checkpoint(model, name, size, folder):
     safetensors.torch.save_model(model, folder / "model.safetensors")
 
 
+def runtime_verdict(path, image, want):
+    """Why ONNX Runtime finds the export itself wrong, or nothing."""
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(path)
+    with np.errstate(all="ignore"):
+        error = relative_error(session.run(None, {session.get_inputs()[0].name: image})[0], want)
+    return "" if error < 1e-2 else f"the export is wrong: ONNX Runtime's error is {error:.1e}"
+
+
 def export(name, folder):
     import torch
 
-    if (folder / "want.npy").exists():
-        return
     folder.mkdir(parents=True, exist_ok=True)
     torch.manual_seed(0)
     size = SIZES.get(name, DEFAULT_SIZE)
@@ -94,13 +115,15 @@ def export(name, folder):
     model = seed_weights(create(name), images)
     with torch.no_grad():
         want = model(images).numpy()
-    if name in FAMILIES:
-        save_timm_checkpoint(model, name, size, folder / "timm")
-    for exporter in EXPORTERS:  # at batch 1, while `check` runs four images at once
-        path = folder / f"{exporter}.onnx"
-        torch.onnx.export(model, (images[:1],), path, dynamo=exporter == "dynamo", verbose=False)
     np.save(folder / "input.npy", images.numpy())
     np.save(folder / "want.npy", want)
+    if name in FAMILIES:
+        save_timm_checkpoint(model, name, size, folder / "timm")
+    for exporter, settings in EXPORTERS.items():  # at batch 1, while `check` runs four images at once
+        path = folder / f"{exporter}.onnx"
+        if not path.exists():
+            torch.onnx.export(model, (images[:1],), path, verbose=False, **settings)
+        path.with_suffix(".txt").write_text(runtime_verdict(path, images[:1].numpy(), want[:1]))
     print(f"exported {name}", flush=True)
 
 
@@ -117,9 +140,9 @@ def tensorfuse(options, *words):
 
 
 def kernels(options, model):
-    """What runs, in order, without the layers' names, which differ between the formats."""
+    """What runs, without what differs between the formats: names, and the order of parallel branches."""
     layers = json.loads(tensorfuse(options, "inspect", model, "--json"))["layers"]
-    return [
+    return sorted(
         (
             layer["op"],
             layer["shape"],
@@ -127,7 +150,7 @@ def kernels(options, model):
             [launch["kernel"] for launch in layer["launches"]],
         )
         for layer in layers
-    ]
+    )
 
 
 def check(options, folder, exporter):
@@ -168,7 +191,9 @@ def main():
             continue
         for exporter in EXPORTERS:
             try:
-                print(f"ok   {name} ({exporter}): {check(options, options.cache / name, exporter)}", flush=True)
+                wrong = (options.cache / name / f"{exporter}.txt").read_text()
+                report = wrong or check(options, options.cache / name, exporter)
+                print(f"{'skip' if wrong else 'ok  '} {name} ({exporter}): {report}", flush=True)
             except (RuntimeError, FileNotFoundError) as error:
                 print(f"FAIL {name} ({exporter}): {error}", flush=True)
                 failed = True

@@ -80,6 +80,10 @@ const onnx_value *onnx_plain(const onnx_call *call, const onnx_value *tensor) {
 
 const onnx_value *onnx_reshaped(const onnx_call *call, const onnx_value *value, const onnx_dims *dims) {
     if (!value || !onnx_dims_check(dims)) return NULL;
+    if (value->kind == VALUE_TENSOR && !onnx_count(dims)) {
+        tfuse_fail(TFUSE_FAULT_UNSUPPORTED, "to the empty shape %s", onnx_show_dims(dims).text);
+        return NULL;
+    }
     if (onnx_count(dims) != onnx_count(onnx_dims_of(value))) {
         tfuse_fail(TFUSE_FAULT_FORMAT, "%s cannot be reshaped to %s",
                    onnx_show_dims(onnx_dims_of(value)).text, onnx_show_dims(dims).text);

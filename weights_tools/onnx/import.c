@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { OLDEST_OPSET = 6, DEFAULT_SIDE = 224, OPEN = 0 };
+enum { DEFAULT_SIDE = 224, OPEN = 0 };
 
 static bool read_header(onnx_converter *converter, wire_bytes model) {
     static const char pointer[] = "version https://git-lfs";
@@ -20,15 +20,17 @@ static bool read_header(onnx_converter *converter, wire_bytes model) {
     if (wire_count(model, MODEL_GRAPH) != 1)
         return onnx_invalid("the ONNX model has no graph, or more than one");
     uint64_t version = 0;
-    for (wire_field opset; wire_take_named(&model, MODEL_OPSET, &opset);) {
+    wire_field opset;
+    for (wire_bytes rest = model; wire_take_named(&rest, MODEL_OPSET, &opset);) {
         wire_bytes domain = wire_get(opset.bytes, OPSET_DOMAIN).bytes;
         if (!domain.size || wire_is(domain, "ai.onnx")) version = wire_get(opset.bytes, OPSET_VERSION).bits;
     }
+    if (!wire_count(model, MODEL_OPSET))
+        return onnx_invalid("the ONNX model names no opset, or is cut short");
     if (!version || version > INT16_MAX)
-        return onnx_invalid("the ONNX model names no standard opset, or is cut short");
+        return onnx_refuse("the model does not use ONNX's standard operators");
     converter->opset = (int)version;
-    return version >= OLDEST_OPSET ||
-           onnx_refuse("opset %d is too old; the oldest supported is %d", converter->opset, OLDEST_OPSET);
+    return true;
 }
 
 // Old files list their weights among the inputs too.
@@ -44,7 +46,7 @@ static bool find_input(onnx_converter *converter, wire_bytes graph, wire_bytes *
         *input = info.bytes;
         first = name;
     }
-    return input->data || onnx_invalid("the model has no input");
+    return input->data || onnx_refuse("the model has no input");
 }
 
 static bool read_input_dims(wire_bytes input, onnx_dims *dims) {
@@ -86,7 +88,8 @@ static bool is_channels_last(onnx_converter *converter, wire_bytes graph, const 
         wire_field data;
         if (!wire_take_named(&rest, NODE_INPUT, &data) || onnx_find(converter, data.bytes)) continue;
         if (wire_is(op, "Transpose")) return moves_last_to_second(converter, node.bytes);
-        if (wire_is(op, "Reshape") && dims->size[3] == 1 && dims->size[1] != 1) return true;
+        if (wire_is(op, "Reshape") && dims->size[3] == 1 && dims->size[1] != 1 && dims->size[2] != 1)
+            return true;
         if (wire_is(op, "Conv") || wire_is(op, "MaxPool") || wire_is(op, "AveragePool")) break;
     }
     return false;

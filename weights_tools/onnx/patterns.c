@@ -171,9 +171,14 @@ static bool is_gated(const onnx_term *term, const onnx_term *gate, const onnx_te
 // Tries as x each term that the gate's argument is made of.
 static bool find_gated(const onnx_term *term, const onnx_term *gate, const onnx_term *x, int depth,
                        activation_match *match) {
-    if (is_gated(term, gate, x, match)) return true;
-    return is_arithmetic(x) && depth < DEEPEST &&
-           (find_gated(term, gate, x->a, depth + 1, match) || find_gated(term, gate, x->b, depth + 1, match));
+    activation_match own;
+    bool found = is_gated(term, gate, x, &own);
+    if (found) *match = own;
+    if (found && own.activation.kind != TFUSE_HARD_SIGMOID) return true; // that one can take in more steps
+    bool deeper =
+        is_arithmetic(x) && depth < DEEPEST &&
+        (find_gated(term, gate, x->a, depth + 1, match) || find_gated(term, gate, x->b, depth + 1, match));
+    return found || deeper;
 }
 
 static bool match_activation(const onnx_call *call, onnx_term *term, const onnx_term *gate) {
