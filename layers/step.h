@@ -26,6 +26,9 @@ struct tfuse_target {
     const void *(*pack)(const tfuse_target *target, const tfuse_weight *key, const char *layout, size_t bytes,
                         tfuse_pack_function *fill, const void *argument);
     void *owner; // for `pack`
+
+    // GPU: replaces the cost model, for the tests and for fitting it. NULL otherwise.
+    const struct tfuse_scheduler *scheduler;
 };
 
 // Where launches go.

@@ -1,0 +1,52 @@
+// From FP32 sums to activated pairs of halves. One warp-wide branch picks the function for a whole fragment.
+#pragma once
+
+#include "kernels/activation.h"
+#include "kernels/cuda/ptx.cuh"
+
+template <int N, class Function>
+DEVICE void pack_each(const float2 (&sums)[N], uint32_t (&packed)[N], const uint32_t (&keep)[2], Function f) {
+    UNROLL
+    for (int i = 0; i < N; i++) packed[i] = pack_halves(f(sums[i].x), f(sums[i].y)) & keep[2 * i / N];
+}
+
+// As a template argument: the function is known only at run time.
+constexpr tfuse_activation_kind ANY_ACTIVATION = TFUSE_ACTIVATION_KINDS;
+
+// `keep` has a mask for each half of the array, which zeroes the pixels outside the map.
+// tfuse_fused_activates lists the functions known here.
+template <tfuse_activation_kind KIND = ANY_ACTIVATION, int N>
+DEVICE void activate_and_pack(const tfuse_activation &activation, const float2 (&sums)[N],
+                              uint32_t (&packed)[N], const uint32_t (&keep)[2] = {~0U, ~0U}) {
+    const auto is = [&](tfuse_activation_kind kind) { // hidden, or the chain below becomes a slow jump table
+        return KIND == ANY_ACTIVATION ? opaque(activation.kind) == kind : KIND == kind;
+    };
+    if (is(TFUSE_CLAMP)) { // a ceiling of 0 is the mask, for free
+        const uint32_t ceiling = pack_halves(activation.beta, activation.beta);
+        UNROLL
+        for (int i = 0; i < N; i++)
+            packed[i] = min_halves(pack_halves_relu(sums[i].x, sums[i].y), ceiling & keep[2 * i / N]);
+    } else if (is(TFUSE_IDENTITY)) {
+        pack_each(sums, packed, keep, [](float x) { return x; });
+    } else if (is(TFUSE_SILU)) {
+        pack_each(sums, packed, keep, [](float x) { return fmaf(0.5F * x, fast_tanh(0.5F * x), 0.5F * x); });
+    } else if (is(TFUSE_HARD_SWISH)) {
+        pack_each(sums, packed, keep,
+                  [&](float x) { return x * saturate(fmaf(x, activation.alpha, activation.beta)); });
+    } else { // GELU's two forms differ by less than the rounding of a half near 1
+        pack_each(sums, packed, keep, [](float x) {
+            return fmaf(0.5F * x, fast_tanh(x * fmaf(x * x, 0.0356774081F, 0.7978845608F)), 0.5F * x);
+        });
+    }
+}
+
+// Turns infinity into NaN, which no later clamp can hide.
+DEVICE uint32_t expose_overflow(uint32_t pair) {
+    return fma_halves(pair, 0, pair);
+}
+
+// The sigmoid or the hard sigmoid of a squeeze-excite gate.
+DEVICE float activate_gate(const tfuse_activation &activation, float x) {
+    return activation.kind == TFUSE_SIGMOID ? fast_sigmoid(x)
+                                            : saturate(fmaf(x, activation.alpha, activation.beta)) + 0 * x;
+}

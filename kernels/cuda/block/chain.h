@@ -1,0 +1,125 @@
+// The fused kernel as the layers see it: describe a chain of stages, pack their weights, choose a schedule,
+// launch.
+#ifndef TFUSE_KERNELS_CUDA_BLOCK_CHAIN_H
+#define TFUSE_KERNELS_CUDA_BLOCK_CHAIN_H
+
+#include "kernels/cuda/block/program.h"
+#include "kernels/tensor.h"
+
+// A convolution with its bias and activation. It is absent if it has no outputs.
+typedef struct {
+    int inputs, outputs, groups;
+    int height, width;   // of its output
+    tfuse_window window; // of the padding, only the top and the left are read
+    tfuse_activation activation;
+    const void *weights; // packed, on the device; choosing a schedule does not need them
+} tfuse_stage;
+
+// What one launch runs, in the order of the fields. These chains exist:
+//   [[lead,] expand,] depthwise, [norm,] [[widen,] project]
+//   [[lead,] expand,] depthwise, squeeze      also writes shares of the squeeze product
+//   squeeze, excite, project                  reads them
+//   widen, project                            widen with any window
+//   project                                   with any window and groups
+typedef struct {
+    int batch, height, width; // of the input
+    tfuse_stage lead, expand, depthwise;
+    struct {
+        bool present;
+        float epsilon;
+        const void *weights;
+    } norm;
+    tfuse_stage squeeze, excite;
+    int shares; // as the launch before reports them
+    tfuse_stage widen, project;
+    bool residual;
+} tfuse_chain;
+
+// How a chain is spread over the GPU.
+typedef struct {
+    int images, rows,
+        columns; // a thread block's tile; in a pointwise chain without a gate, a pixel is an image
+    int splits;  // thread blocks that share a tile's output channels
+    int warps;
+    int build;         // 0 lean, 1 medium, 2 wide
+    int warp_tiles[2]; // of each product, as an index into TFUSE_WARP_TILES
+    int parts;         // warps that share the steps of one warp tile of `project`
+    int staged;        // bit i: product i's weights are copied to shared memory first
+} tfuse_schedule;
+
+typedef struct {
+    tfuse_program program;
+    int build, threads, shared_bytes;
+    int fold; // what the kernel takes for images, in one real image
+    int blocks;
+} tfuse_layout;
+
+// ---- pack.c. Weights are [outputs][inputs / groups][height][width], and a bias may be NULL. The memory must
+// be zeroed. Packing returns the first weight that a half cannot hold, or NULL.
+
+int tfuse_stage_units(const tfuse_stage *stage); // of one pixel, that one group of 16 outputs reads
+int tfuse_stage_steps(const tfuse_stage *stage);
+size_t tfuse_product_bytes(const tfuse_stage *stage);
+const float *tfuse_pack_product(const tfuse_stage *stage, const float *weights, const float *bias,
+                                void *packed);
+const float *tfuse_pack_norm(int channels, const float *scale, const float *shift,
+                             void *packed); // 4 bytes a channel
+size_t tfuse_depthwise_bytes(const tfuse_stage *stage);
+const float *tfuse_pack_depthwise(const tfuse_stage *stage, const float *weights, const float *bias,
+                                  void *packed);
+
+// ---- layout.c
+
+bool tfuse_fused_activates(tfuse_activation activation);
+
+// Whether the kernel has code for every stage.
+bool tfuse_chain_is_known(const tfuse_chain *chain);
+
+// The images, rows and columns of the output, as schedules count them.
+void tfuse_chain_extent(const tfuse_chain *chain, int extent[3]);
+
+// Fails if the schedule does not suit the chain or does not fit the device.
+bool tfuse_lay_out(const tfuse_chain *chain, const tfuse_schedule *schedule, const tfuse_cuda_device *device,
+                   tfuse_layout *layout);
+
+// The scratch memory through which a gate's two launches talk.
+size_t tfuse_gate_bytes(const tfuse_layout *layout);
+
+// ---- schedule.c
+
+// Whether some schedule fits. Much quicker than choosing one.
+bool tfuse_chain_fits(const tfuse_chain *chain, const tfuse_cuda_device *device);
+
+// Gives the schedule that the cost model likes best, and returns its microseconds; infinity if none fits.
+double tfuse_choose_schedule(const tfuse_chain *chain, const tfuse_cuda_device *device,
+                             tfuse_schedule *schedule);
+
+// The same search with another measure, which returns infinity for a schedule that does not fit. It improves
+// `schedule`, whose time is `time`, one field at a time.
+typedef double tfuse_schedule_measure(const tfuse_schedule *schedule, const void *argument);
+double tfuse_improve_schedule(const tfuse_chain *chain, tfuse_schedule *schedule, double time,
+                              tfuse_schedule_measure *measure, const void *argument);
+
+// ---- cost.c
+
+// The microseconds that cuBLASLt takes for a chain that is one pointwise product.
+double tfuse_predict_blas(const tfuse_chain *chain);
+
+// ---- launch.c. These return 0 or a CUDA error code.
+
+typedef struct {
+    const void *input, *residual;
+    void *output, *gate;
+    int batch; // at most the chain's
+} tfuse_fused_tensors;
+
+// Readies the layout's kernel on the current device.
+int tfuse_fused_load(const tfuse_layout *layout, const tfuse_cuda_device *device);
+int tfuse_fused_launch(const tfuse_layout *layout, const tfuse_fused_tensors *tensors,
+                       const tfuse_cuda_queue *queue);
+
+static inline int tfuse_ceil_div(int value, int divisor) {
+    return (value + divisor - 1) / divisor;
+}
+
+#endif

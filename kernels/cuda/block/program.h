@@ -1,0 +1,161 @@
+// The fused kernel's argument: which stages run, and every size and shared-memory offset that they need.
+// layout.c derives it from a chain and a schedule. Offsets and pitches are in bytes.
+#ifndef TFUSE_KERNELS_CUDA_BLOCK_PROGRAM_H
+#define TFUSE_KERNELS_CUDA_BLOCK_PROGRAM_H
+
+#include "kernels/activation.h"
+#include "kernels/cuda/runtime.h"
+
+#include <stdbool.h>
+
+enum {
+    TFUSE_UNIT = 8,            // channels in 16 bytes: what a thread copies, and a row of an 8 x 8 matrix
+    TFUSE_GROUP = 16,          // channels that a warp computes at least, and that a product sums in one step
+    TFUSE_FRAGMENT_BYTES = 512 // one step of one group's weights, 16 bytes a lane; its biases take as much
+};
+
+// The kernel is compiled three times. Fewer threads leave each more registers: 128, 168 and 255.
+enum { TFUSE_LEAN_THREADS = 512, TFUSE_MEDIUM_THREADS = 384, TFUSE_WIDE_THREADS = 256 };
+
+// A product's warp tiles: 16-pixel tiles, channel groups, and the most threads that leave room for its sums.
+#define TFUSE_WARP_TILES(X)                                                                                  \
+    X(1, 1, TFUSE_LEAN_THREADS)                                                                              \
+    X(2, 1, TFUSE_LEAN_THREADS)                                                                              \
+    X(2, 2, TFUSE_LEAN_THREADS)                                                                              \
+    X(4, 1, TFUSE_LEAN_THREADS)                                                                              \
+    X(4, 2, TFUSE_LEAN_THREADS)                                                                              \
+    X(7, 1, TFUSE_LEAN_THREADS)                                                                              \
+    X(7, 2, TFUSE_MEDIUM_THREADS)                                                                            \
+    X(4, 4, TFUSE_WIDE_THREADS)
+
+// The steps of the expand product whose weights stay in registers. Later ones are read for every two rows.
+#define TFUSE_RESIDENT_STEPS(size, threads)                                                                  \
+    ((threads) == TFUSE_LEAN_THREADS ? 3 : (threads) == TFUSE_MEDIUM_THREADS ? 6 : (size) == 3 ? 16 : 12)
+
+// The channels that a lane carries through a sweep. The taps of four 7 x 7 filters would not fit its
+// registers.
+#define TFUSE_LANE_CHANNELS(size) ((size) == 7 ? 2 : 4)
+
+// n / value is the high word of 2 n x magic, for n x value below 2^31.
+typedef struct {
+    int value;
+    unsigned magic;
+} tfuse_divisor;
+
+// Pixels in shared memory. The pitch is an odd number of units, so that eight pixels cover all the banks.
+typedef struct {
+    int offset, pitch;
+} tfuse_region;
+
+// A map in device memory.
+typedef struct {
+    char *data;
+    int height, width, pitch;
+} tfuse_map;
+
+// The input pixels that a tile needs, in shared memory, with zeros outside the map. Columns are sorted by
+// their remainder modulo `phases`, so that every phases-th pixel lies next to the one before.
+typedef struct {
+    tfuse_region region;
+    tfuse_divisor units, columns, rows, phases;
+    int phase_bytes, row_bytes, image_bytes;
+    int scale[2], pad[2]; // a tile at (y, x) starts at input pixel (y, x) scale - pad
+    int step[2];          // input pixels from one patch pixel to the next
+} tfuse_patch;
+
+// A depthwise convolution. A warp takes a slice of channels down a strip of 8 slots; a slot is two columns.
+typedef struct {
+    const char *weights;
+    int size, stride, pad[2]; // size is 0 if the stage is absent
+    int height, width;        // of its input
+    tfuse_activation activation;
+    tfuse_divisor slices, strips; // in one tile
+    int total_slices;
+    int strip_slots; // the slots of a strip that give outputs
+    int halo_slots;  // the slots before them; 0 if the strip holds a whole row
+    bool paired;     // rows are so short that a strip holds two images
+} tfuse_sweep;
+
+// The product that feeds a sweep in registers.
+typedef struct {
+    const char *weights;
+    int steps, row_bytes; // steps is 0 if the stage is absent
+    int columns;          // of its output, in one tile
+    bool stem;            // a step is two neighbouring pixels of one patch row
+    tfuse_activation activation;
+} tfuse_expand;
+
+// Shared memory times weights, to shared or device memory.
+typedef struct {
+    const char *weights;
+    int steps; // 0 if the stage is absent
+    int groups, total_groups;
+    tfuse_activation activation;
+    int warp_pixels, warp_groups; // the warp tile
+    int parts;                    // warps that share one tile's steps
+    int staged;                   // where the weights are copied to first, or -1
+    tfuse_region source;
+    bool windowed; // the source is the patch, read through the table of pixels
+    int tap_table;
+    tfuse_region sink; // for the first of two products
+} tfuse_product;
+
+// The window of a product that reads the patch. With groups, 16 outputs read only `units` of each pixel.
+typedef struct {
+    tfuse_divisor units, width;
+    int height, row_stride, dilation[2];
+    tfuse_divisor group_outputs;
+    int group_inputs; // 0 without groups
+} tfuse_taps;
+
+// Squeeze-excite. A sweep leaves shares of the squeeze product in `partials`, and the next launch adds them.
+typedef struct {
+    const char *weights; // NULL if the stage is absent
+    float *partials;     // [image][quad of channels][share][4]
+    tfuse_divisor quads;
+    int steps, shares;
+    float scale;    // 1 / the map's pixels
+    int lanes_log2; // that add up one quad
+    tfuse_divisor bands;
+    tfuse_activation squeeze, excite;
+} tfuse_gate;
+
+typedef struct {
+    const char *weights; // for each unit, its scales and then its shifts, as halves
+    tfuse_divisor units; // 0 if the stage is absent
+    int lanes_log2;      // that share a pixel
+    float epsilon;
+} tfuse_norm;
+
+typedef struct {
+    tfuse_map input, output;
+    const char *residual; // shaped as the output, or NULL
+    int batch;
+
+    // The grid, innermost first, and the thread block's tile.
+    tfuse_divisor splits, across, down;
+    tfuse_divisor columns, rows;
+    int images;
+
+    tfuse_patch patch;
+    tfuse_sweep lead;
+    tfuse_expand expand;
+    tfuse_sweep depthwise;
+    tfuse_region hidden; // the depthwise stage's output; its pitch is 0 if that goes to device memory
+    tfuse_norm norm;
+    tfuse_gate gate;
+    tfuse_taps taps;
+    tfuse_product products[2]; // excite or widen, and project
+
+    int pixel_table, part_sums; // shared-memory offsets
+    bool prefetch;              // the input is too large to be waiting in L2
+    bool early;
+} tfuse_program;
+
+typedef struct {
+    int (*load)(int shared_bytes);
+    int (*launch)(const tfuse_program *program, unsigned blocks, int threads, int shared_bytes,
+                  const tfuse_cuda_queue *queue);
+} tfuse_fused_kernel;
+
+#endif

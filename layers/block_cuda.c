@@ -1,0 +1,68 @@
+// A block on a GPU.
+#include "layers/block.h"
+#include "layers/chain_cuda.h"
+#include "layers/common.h"
+
+// From this batch on, a separable block is never cut to gain parallelism: its wide tensor stays on the chip.
+enum { UNCUT_BATCH = 32 };
+
+static tfuse_link *append(tfuse_links *links, const tfuse_conv *conv, const char *role, tfuse_shape *shape,
+                          tfuse_shape output) {
+    if (!conv->weight) return NULL;
+    tfuse_link *link = &links->links[links->count++];
+    *link = (tfuse_link){.conv = conv, .role = role, .input = *shape, .output = output};
+    *shape = output;
+    return link;
+}
+
+// False for a form that has no GPU kernel.
+static bool link_block(const tfuse_block *block, tfuse_shape shape, int batch, tfuse_links *links) {
+    tfuse_block_shapes shapes;
+    const bool gated = block->squeeze.weight, normed = block->norm.scale;
+    if (!tfuse_block_infer(block, shape, &shapes) || (block->widen.weight && block->expand.weight))
+        return false;
+    *links = (tfuse_links){.batch = batch};
+    append(links, &block->lead, "lead", &shape, shapes.lead);
+    append(links, &block->expand, "expand", &shape, shapes.expand);
+    tfuse_link *depthwise = append(links, &block->depthwise, "depthwise", &shape, shapes.depthwise);
+    append(links, &block->widen, "widen", &shape, shapes.widen);
+    append(links, &block->project, "project", &shape, shapes.project);
+
+    // Two products in a row are bound by arithmetic once they are wide, and then cuBLASLt runs them best.
+    links->most_launches = !depthwise || block->widen.weight ? links->count
+                           : gated || batch < UNCUT_BATCH    ? 2
+                                                             : 1;
+    if (!depthwise) return !gated && !normed;
+    if (normed) depthwise->norm = &block->norm;
+    if (gated) depthwise->squeeze = &block->squeeze, depthwise->excite = &block->excite;
+    return true;
+}
+
+static bool has_narrow_stem(const tfuse_block *block, tfuse_shape input, const tfuse_target *target) {
+    return !block->lead.weight && block->expand.weight &&
+           tfuse_conv_reads_pixel_pairs(&block->expand, input, target);
+}
+
+static bool fits(const tfuse_block *block, tfuse_shape input, bool narrow, const tfuse_target *target) {
+    tfuse_links links;
+    if (!link_block(block, input, UNCUT_BATCH, &links)) return false;
+    links.narrow = narrow;
+    return tfuse_links_fit(&links, target);
+}
+
+bool tfuse_block_runs_on_cuda(const tfuse_block *block, tfuse_shape input, const tfuse_target *target) {
+    return target->half && fits(block, input, has_narrow_stem(block, input, target), target);
+}
+
+bool tfuse_block_reads_narrow_input(const tfuse_block *block, tfuse_shape input, const tfuse_target *target) {
+    return has_narrow_stem(block, input, target) && fits(block, input, true, target);
+}
+
+bool tfuse_block_prepare_cuda(tfuse_step *step, const tfuse_target *target) {
+    tfuse_links links;
+    if (!link_block(&step->node->block, tfuse_tensor_shape(&step->inputs[0]), step->output.n, &links))
+        return tfuse_fail(TFUSE_FAULT_UNSUPPORTED, "no GPU kernel runs this form of block");
+    links.narrow = step->inputs[0].pitch < TFUSE_UNIT;
+    links.residual = step->node->input_count > 1;
+    return tfuse_links_prepare(&links, step, target);
+}

@@ -1,0 +1,220 @@
+// Cuts a run of convolutions into launches, by the cost model, and runs them.
+#include "layers/chain_cuda.h"
+
+#include "layers/conv_cuda.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+// Links first to end - 1 as one launch.
+typedef struct {
+    int first, end;
+    double microseconds; // predicted; 0 until then
+    bool blas;
+    tfuse_chain chain;
+    tfuse_schedule schedule;
+} piece;
+
+typedef struct {
+    bool is_blas;
+    union {
+        tfuse_layout layout;
+        tfuse_blas_conv blas;
+    };
+    tfuse_tensor output;
+    size_t output_offset; // in the scratch memory, but for the last
+} prepared_piece;
+
+typedef struct {
+    int count;
+    size_t gate_offset;
+    prepared_piece pieces[TFUSE_MAX_LINKS];
+} state;
+
+// ---- Choosing
+
+// A cut is a mask with bit i set if a launch ends after link i. The last bit always is.
+static unsigned first_cut(const tfuse_links *links) {
+    return 1U << (links->count - 1);
+}
+
+static int piece_end(unsigned cut, int first) {
+    return first + __builtin_ctz(cut >> first) + 1;
+}
+
+bool tfuse_links_fit(const tfuse_links *links, const tfuse_target *target) {
+    for (unsigned cut = first_cut(links); cut < 2 * first_cut(links); cut++) {
+        bool fits = __builtin_popcount(cut) <= links->most_launches;
+        for (int first = 0; fits && first < links->count; first = piece_end(cut, first)) {
+            tfuse_chain chain;
+            fits = tfuse_links_describe(links, first, piece_end(cut, first), &chain) &&
+                   tfuse_chain_fits(&chain, target->gpu);
+        }
+        if (fits) return true;
+    }
+    return false;
+}
+
+// cuBLASLt takes a lone pointwise convolution whose activation is one of its epilogues.
+static bool suits_blas(const tfuse_links *links, const piece *p) {
+    const tfuse_conv *conv = links->links[p->first].conv;
+    const tfuse_activation activation = conv->activation;
+    const bool epilogue = activation.kind == TFUSE_IDENTITY || activation.kind == TFUSE_GELU ||
+                          activation.kind == TFUSE_GELU_TANH ||
+                          (activation.kind == TFUSE_CLAMP && activation.alpha == 0 && isinf(activation.beta));
+    return p->end == p->first + 1 && tfuse_conv_is_pointwise(conv) && !p->chain.excite.outputs && epilogue;
+}
+
+static void predict(const tfuse_links *links, const tfuse_target *target, int shares, piece *p) {
+    p->microseconds = INFINITY;
+    if (!tfuse_links_describe(links, p->first, p->end, &p->chain)) return;
+    p->chain.shares = p->chain.excite.outputs ? shares : 0;
+    p->microseconds = (target->scheduler ? target->scheduler->choose
+                                         : tfuse_choose_schedule)(&p->chain, target->gpu, &p->schedule);
+    if (!suits_blas(links, p)) return;
+    const double blas = tfuse_predict_blas(&p->chain);
+    p->blas = !target->fusion || blas <= p->microseconds;
+    if (p->blas) p->microseconds = blas;
+}
+
+// Predicts the pieces of a cut, each at most once unless it depends on the piece before.
+static double predict_cut(const tfuse_links *links, const tfuse_target *target, unsigned cut,
+                          piece known[TFUSE_MAX_LINKS][TFUSE_MAX_LINKS], piece *pieces) {
+    double total = 0;
+    int shares = 0;
+    for (int first = 0; first < links->count && !isinf(total); first = piece_end(cut, first)) {
+        piece *p = &known[first][piece_end(cut, first) - 1];
+        p->first = first, p->end = piece_end(cut, first);
+        if (p->microseconds == 0 || shares) predict(links, target, shares, p);
+        total += p->microseconds;
+        *pieces++ = *p;
+        tfuse_layout layout;
+        const bool squeezes = !isinf(total) && links->links[p->end - 1].squeeze &&
+                              tfuse_lay_out(&p->chain, &p->schedule, target->gpu, &layout);
+        shares = squeezes ? layout.program.gate.shares : 0;
+    }
+    return total;
+}
+
+// Returns the number of pieces, or 0 if no cut fits.
+static int choose_cut(const tfuse_links *links, const tfuse_target *target, piece *best) {
+    piece known[TFUSE_MAX_LINKS][TFUSE_MAX_LINKS] = {0}, pieces[TFUSE_MAX_LINKS];
+    double least = INFINITY;
+    int best_count = 0;
+    for (int count = 1; count <= links->count && (count <= links->most_launches || !best_count); count++)
+        for (unsigned cut = first_cut(links); cut < 2 * first_cut(links); cut++) {
+            if (__builtin_popcount(cut) != count) continue;
+            const double time = predict_cut(links, target, cut, known, pieces);
+            if (time >= least) continue;
+            least = time, best_count = count;
+            memcpy(best, pieces, (size_t)count * sizeof *best);
+        }
+    return best_count;
+}
+
+// ---- Running
+
+static bool run_piece(const tfuse_step *step, const tfuse_runner *runner, int index) {
+    const state *s = step->state;
+    const prepared_piece *p = &s->pieces[index];
+    char *scratch = step->scratch;
+    const bool last = index == s->count - 1;
+    const tfuse_fused_tensors tensors = {
+        .input = index ? scratch + s->pieces[index - 1].output_offset : step->inputs[0].data,
+        .residual = last && step->node->input_count > 1 ? step->inputs[1].data : NULL,
+        .output = last ? step->output.data : scratch + p->output_offset,
+        .gate = s->gate_offset ? scratch + s->gate_offset : NULL,
+        .batch = step->output.n};
+    if (!p->is_blas) return tfuse_cuda_check(tfuse_fused_launch(&p->layout, &tensors, runner->queue));
+    tfuse_tensor output = p->output;
+    output.data = tensors.output, output.n = tensors.batch;
+    return tfuse_blas_conv_run(&p->blas, runner->queue, tensors.input, tensors.residual, &output);
+}
+
+#define DEFINE_RUN(index)                                                                                    \
+    static bool run_##index(const tfuse_step *step, const tfuse_runner *runner) {                            \
+        return run_piece(step, runner, index);                                                               \
+    }
+DEFINE_RUN(0)
+DEFINE_RUN(1)
+DEFINE_RUN(2)
+DEFINE_RUN(3)
+
+// ---- Preparing
+
+static double values(tfuse_shape shape) {
+    return (double)shape.c * shape.h * shape.w;
+}
+
+static void add_launch(const tfuse_links *links, const piece *p, tfuse_step *step,
+                       const tfuse_target *target) {
+    static bool (*const runs[TFUSE_MAX_LINKS])(const tfuse_step *, const tfuse_runner *) = {run_0, run_1,
+                                                                                            run_2, run_3};
+    char stages[64] = "";
+    double macs = 0, weights = 0;
+    for (int i = p->first; i < p->end; i++) {
+        const tfuse_link *link = &links->links[i];
+        const size_t length = strlen(stages);
+        snprintf(stages + length, sizeof stages - length, "%s%s%s",
+                 i > p->first              ? "+"
+                 : p->chain.excite.outputs ? "excite+"
+                                           : "",
+                 link->role,
+                 link->norm      ? "+norm"
+                 : link->squeeze ? "+squeeze"
+                                 : "");
+        macs += (double)link->conv->weight->count * link->output.h * link->output.w;
+        weights += (double)link->conv->weight->count;
+    }
+    const tfuse_schedule *s = &p->schedule;
+    tfuse_launch *launch =
+        p->blas ? tfuse_step_add(step, target, runs[step->launch_count], "cublasLt %s", stages)
+                : tfuse_step_add(step, target, runs[step->launch_count], "%s %s, tile %dx%dx%d/%d, %d warps",
+                                 strchr(stages, '+') ? "fused" : "mma", stages, s->images, s->rows,
+                                 s->columns, s->splits, s->warps);
+    if (p->first == 0 && p->end == links->count) return;
+    const double moved = values(links->links[p->first].input) +
+                         values(links->links[p->end - 1].output) * (1 + p->chain.residual);
+    launch->macs = macs * links->batch;
+    launch->bytes = 2 * (moved * links->batch + weights);
+}
+
+static size_t take_scratch(tfuse_step *step, size_t bytes) {
+    const size_t offset = step->scratch_bytes;
+    step->scratch_bytes += (bytes + 255) / 256 * 256;
+    return offset;
+}
+
+static bool prepare_piece(const tfuse_links *links, piece *p, tfuse_step *step, const tfuse_target *target) {
+    state *s = step->state;
+    prepared_piece *prepared = &s->pieces[s->count++];
+    const tfuse_link *last = &links->links[p->end - 1];
+    prepared->output = (tfuse_tensor){
+        NULL,           links->batch,   last->output.h,
+        last->output.w, last->output.c, tfuse_ceil_div(last->output.c, TFUSE_UNIT) * TFUSE_UNIT};
+    if (p->end < links->count)
+        prepared->output_offset =
+            take_scratch(step, 2 * tfuse_tensor_pixels(&prepared->output) * (size_t)prepared->output.pitch);
+    add_launch(links, p, step, target);
+
+    prepared->is_blas = p->blas;
+    if (p->blas) return tfuse_blas_conv_prepare(&prepared->blas, last->conv, &prepared->output, target);
+    if (!tfuse_links_pack(links, p->first, p->end, target, &p->chain)) return false;
+    tfuse_lay_out(&p->chain, &p->schedule, target->gpu, &prepared->layout);
+    if (last->squeeze) s->gate_offset = take_scratch(step, tfuse_gate_bytes(&prepared->layout));
+    return tfuse_cuda_check(tfuse_fused_load(&prepared->layout, target->gpu));
+}
+
+bool tfuse_links_prepare(const tfuse_links *links, tfuse_step *step, const tfuse_target *target) {
+    piece pieces[TFUSE_MAX_LINKS];
+    const int count = choose_cut(links, target, pieces);
+    if (!count)
+        return tfuse_fail(TFUSE_FAULT_LIMIT, "a batch of %d has more tiles than one launch can hold",
+                          links->batch);
+    step->state = tfuse_allocate(1, sizeof(state));
+    if (!step->state) return false;
+    for (int i = 0; i < count; i++)
+        if (!prepare_piece(links, &pieces[i], step, target)) return false;
+    return true;
+}

@@ -1,0 +1,178 @@
+// From convolutions to the fused kernel's stages and their packed weights.
+#include "layers/chain_cuda.h"
+
+#include <stdlib.h>
+
+enum { NARROW_PITCH = 4 };
+
+// What each stage of a chain is made from.
+enum { LEAD, EXPAND, DEPTHWISE, SQUEEZE, EXCITE, WIDEN, PROJECT, STAGES };
+typedef struct {
+    const tfuse_conv *conv;
+    tfuse_shape input, output;
+    bool narrow;
+} source;
+
+static tfuse_stage *stage_at(tfuse_chain *chain, int index) {
+    tfuse_stage *stages[STAGES] = {&chain->lead,   &chain->expand, &chain->depthwise, &chain->squeeze,
+                                   &chain->excite, &chain->widen,  &chain->project};
+    return stages[index];
+}
+
+bool tfuse_conv_reads_pixel_pairs(const tfuse_conv *conv, tfuse_shape input, const tfuse_target *target) {
+    return target->half && input.c <= NARROW_PITCH && input.w % 2 == 0 && conv->groups == 1 &&
+           conv->window.stride[1] % 2 == 0 && conv->window.dilation[1] == 1;
+}
+
+static tfuse_window window_of(const source *s) {
+    return tfuse_window_resolve(s->conv->window, s->conv->same, s->input.h, s->input.w);
+}
+
+static tfuse_stage make_stage(const source *s) {
+    tfuse_stage stage = {s->input.c,  s->output.c,  s->conv->groups,     s->output.h,
+                         s->output.w, window_of(s), s->conv->activation, NULL};
+    if (s->narrow) {
+        tfuse_window *window = &stage.window;
+        stage.inputs = 2 * NARROW_PITCH;
+        window->size[1] = tfuse_ceil_div(window->size[1] + window->pad[1] % 2, 2);
+        window->stride[1] /= 2;
+        window->pad[1] = tfuse_ceil_div(window->pad[1], 2);
+    }
+    return stage;
+}
+
+static source source_of(const tfuse_links *links, int index) {
+    const tfuse_link *link = &links->links[index];
+    return (source){link->conv, link->input, link->output, index == 0 && links->narrow};
+}
+
+static void add_gate(const tfuse_link *link, bool excite, source sources[STAGES]) {
+    const tfuse_shape wide = {link->output.c, 1, 1}, squeezed = {link->squeeze->weight->dims[0], 1, 1};
+    sources[SQUEEZE] = (source){link->squeeze, wide, squeezed, false};
+    if (excite) sources[EXCITE] = (source){link->excite, squeezed, wide, false};
+}
+
+// The last depthwise convolution is the pivot: what comes before it feeds the sweep, and the rest are
+// products.
+static bool assign(const tfuse_links *links, int first, int end, source sources[STAGES],
+                   const tfuse_scaling **norm) {
+    int pivot = end - 1;
+    while (pivot >= first && !tfuse_conv_is_depthwise(links->links[pivot].conv)) pivot--;
+    const int before = pivot - first, after = end - 1 - pivot;
+    if (before > 2 || after > 2 || (before == 2 && !tfuse_conv_is_depthwise(links->links[first].conv)))
+        return false;
+    for (int i = first; i < end; i++)
+        sources[i <= pivot ? DEPTHWISE - (pivot - i) : PROJECT - (end - 1 - i)] = source_of(links, i);
+
+    *norm = before >= 0 ? links->links[pivot].norm : NULL;
+    for (int i = first; i < end; i++) {
+        const tfuse_link *link = &links->links[i];
+        if ((link->norm && i != pivot) || (link->squeeze && (i != pivot || after))) return false;
+        if (link->squeeze) add_gate(link, false, sources);
+    }
+    if (first && links->links[first - 1].squeeze) add_gate(&links->links[first - 1], true, sources);
+    return true;
+}
+
+// A lone depthwise convolution that no sweep takes is a grouped product like any other.
+static void demote_depthwise(const tfuse_links *links, const tfuse_chain *chain, source sources[STAGES]) {
+    if (links->count == 1 && chain->depthwise.outputs && (links->residual || !tfuse_chain_is_known(chain)))
+        sources[PROJECT] = sources[DEPTHWISE], sources[DEPTHWISE] = (source){0};
+}
+
+static void make_stages(const source sources[STAGES], tfuse_chain *chain) {
+    for (int i = 0; i < STAGES; i++)
+        *stage_at(chain, i) = sources[i].conv ? make_stage(&sources[i]) : (tfuse_stage){0};
+}
+
+static bool describe(const tfuse_links *links, int first, int end, source sources[STAGES],
+                     const tfuse_scaling **norm, tfuse_chain *chain) {
+    if (!assign(links, first, end, sources, norm)) return false;
+    const source input = source_of(links, first);
+    *chain = (tfuse_chain){.batch = links->batch,
+                           .height = input.input.h,
+                           .width = input.input.w / (input.narrow ? 2 : 1),
+                           .norm = {*norm != NULL, *norm ? (*norm)->epsilon : 0, NULL},
+                           .residual = links->residual && end == links->count};
+    make_stages(sources, chain);
+    demote_depthwise(links, chain, sources);
+    make_stages(sources, chain);
+    return true;
+}
+
+bool tfuse_links_describe(const tfuse_links *links, int first, int end, tfuse_chain *chain) {
+    source sources[STAGES] = {0};
+    const tfuse_scaling *norm;
+    return describe(links, first, end, sources, &norm, chain);
+}
+
+static bool check_range(const float *too_large) {
+    return !too_large ||
+           tfuse_fail(TFUSE_FAULT_NUMERIC,
+                      "the weight %g is past FP16's limit of 65504; use --precision fp32", *too_large);
+}
+
+typedef struct {
+    const source *source;
+    const tfuse_stage *stage;
+    bool swept;
+} packing;
+
+// The weights as they apply to pairs of pixels: [outputs][8][height][pairs], to free().
+static float *pair_weights(const packing *p) {
+    const tfuse_weight *weight = p->source->conv->weight;
+    const int inputs = weight->dims[1], height = weight->dims[2], width = weight->dims[3];
+    const int pairs = p->stage->window.size[1], shift = window_of(p->source).pad[1] % 2;
+    float *paired =
+        tfuse_allocate((size_t)weight->dims[0] * 2 * NARROW_PITCH * height * pairs, sizeof *paired);
+    for (size_t i = 0; paired && i < weight->count; i++) {
+        const size_t x = i % width + shift, y = i / width % height, plane = i / width / height;
+        const size_t channel = plane / inputs * 2 * NARROW_PITCH + x % 2 * NARROW_PITCH + plane % inputs;
+        paired[(channel * height + y) * pairs + x / 2] = weight->data[i];
+    }
+    return paired;
+}
+
+static bool fill_stage(void *packed, const void *argument) {
+    const packing *p = argument;
+    const tfuse_conv *conv = p->source->conv;
+    float *paired = p->source->narrow ? pair_weights(p) : NULL;
+    if (p->source->narrow && !paired) return false;
+    const bool ok = check_range((p->swept ? tfuse_pack_depthwise : tfuse_pack_product)(
+        p->stage, paired ? paired : conv->weight->data, conv->bias ? conv->bias->data : NULL, packed));
+    free(paired);
+    return ok;
+}
+
+static bool fill_norm(void *packed, const void *argument) {
+    const tfuse_scaling *norm = argument;
+    return check_range(tfuse_pack_norm(norm->scale->dims[0], norm->scale->data,
+                                       norm->shift ? norm->shift->data : NULL, packed));
+}
+
+bool tfuse_links_pack(const tfuse_links *links, int first, int end, const tfuse_target *target,
+                      tfuse_chain *chain) {
+    source sources[STAGES] = {0};
+    const tfuse_scaling *norm = NULL;
+    tfuse_chain described;
+    describe(links, first, end, sources, &norm, &described);
+    for (int i = 0; i < STAGES; i++) {
+        if (!sources[i].conv) continue;
+        tfuse_stage *stage = stage_at(chain, i);
+        const packing p = {&sources[i], stage, i == LEAD || i == DEPTHWISE};
+        // Layouts are named apart by role, since stages may share a weight and differ in bias.
+        static const char *const layouts[STAGES] = {"lead",   "expand", "depthwise", "squeeze",
+                                                    "excite", "widen",  "project"};
+        const char *layout = !sources[i].narrow                  ? layouts[i]
+                             : window_of(&sources[i]).pad[1] % 2 ? "odd pairs"
+                                                                 : "even pairs";
+        stage->weights =
+            target->pack(target, sources[i].conv->weight, layout,
+                         p.swept ? tfuse_depthwise_bytes(stage) : tfuse_product_bytes(stage), fill_stage, &p);
+        if (!stage->weights) return false;
+    }
+    if (norm)
+        chain->norm.weights =
+            target->pack(target, norm->scale, "norm", 4 * norm->scale->count, fill_norm, norm);
+    return !norm || chain->norm.weights;
+}

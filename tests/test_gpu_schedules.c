@@ -1,0 +1,163 @@
+// The fused kernel on seeded random layers under seeded random schedules, since the cost model picks only a
+// few.
+#include "tests/cases.h"
+#include "tests/check.h"
+
+#ifdef TFUSE_CUDA
+#include "layers/chain_cuda.h"
+
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static uint64_t seed;
+
+static int between(int least, int most) {
+    return least + (int)(random_bits(&seed) % (uint32_t)(most - least + 1));
+}
+
+#define ONE_OF(type, ...)                                                                                    \
+    ((type[]){__VA_ARGS__})[between(0, sizeof((type[]){__VA_ARGS__}) / sizeof(type) - 1)]
+
+// The times are too short for cuBLASLt to win, and random, so that every cut comes up.
+static double choose_at_random(const tfuse_chain *chain, const tfuse_cuda_device *device, tfuse_schedule *s) {
+    if (!tfuse_chain_fits(chain, device)) return INFINITY;
+    int extent[3];
+    tfuse_chain_extent(chain, extent);
+    for (tfuse_layout layout;;) {
+        int *tile[3] = {&s->images, &s->rows, &s->columns};
+        for (int i = 0; i < 3; i++) *tile[i] = between(0, 1) ? extent[i] : between(1, extent[i]);
+        s->splits = ONE_OF(int, 1, 1, 2, 3, 5);
+        s->warps = between(1, 16);
+        s->build = between(0, 2);
+        s->warp_tiles[0] = chain->widen.outputs || chain->excite.outputs ? between(0, 7) : 0;
+        s->warp_tiles[1] = chain->project.outputs ? between(0, 7) : 0;
+        s->parts = ONE_OF(int, 1, 2, 2, 4, 4, 8);
+        s->staged = between(0, 3);
+        if (tfuse_lay_out(chain, s, device, &layout)) return between(1, 100) / 1e3;
+    }
+}
+
+static bool prepare_at_random(tfuse_step *step, const tfuse_target *target) {
+    static const tfuse_scheduler scheduler = {choose_at_random};
+    tfuse_target changed = *target;
+    changed.scheduler = &scheduler;
+    return step->node->op->prepare_cuda(step, &changed);
+}
+
+enum { TEXT_BYTES = 256 };
+
+__attribute__((format(printf, 2, 3))) static void say(char *text, const char *format, ...) {
+    const size_t length = strlen(text);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text + length, TEXT_BYTES - length, format, arguments);
+    va_end(arguments);
+}
+
+static void say_input(char *text, int channels, int widths_multiple) {
+    const int batch = between(1, 3), height = ONE_OF(int, 1, 2, 5, 7, 8, 13),
+              width = ONE_OF(int, 1, 3, 6, 7, 8, 14, 15, 16, 29);
+    say(text, "%dx%dx%dx%d", batch, channels, height, width * widths_multiple);
+}
+
+static const char *any_activation(void) {
+    return ONE_OF(const char *, "act=relu6", "act=relu", "act=silu", "act=hard_swish", "act=gelu", "");
+}
+
+static void say_depthwise(char *text, const char *stage, int size, int stride, const char *activation) {
+    say(text, " %s k=%d s=%d %s %s", stage, size, stride, between(0, 2) ? "" : "same", activation);
+}
+
+static void say_project(char *text) {
+    const int outputs = ONE_OF(int, 3, 16, 24, 58, 80);
+    const char *activation = any_activation();
+    say(text, " project out=%d %s %s", outputs, activation, between(0, 1) ? "res" : "");
+}
+
+static void say_gate(char *text, int channels) {
+    const int squeezed = ONE_OF(int, 4, 20, 72);
+    say(text, " squeeze out=%d act=silu excite out=%d act=%s", squeezed, channels,
+        ONE_OF(const char *, "sigmoid", "hard_sigmoid"));
+}
+
+static void inverted_residual(char *text) {
+    const bool stem = !between(0, 4), led = !stem && !between(0, 4), gated = !between(0, 2);
+    const char *activation = between(0, 2) ? gated ? "act=silu" : "act=relu6" : any_activation();
+    const int hidden = ONE_OF(int, 16, 40, 58, 72);
+    say_input(text, stem ? 3 : ONE_OF(int, 3, 16, 17, 24, 40, 58, 112, 280), stem ? 2 : 1);
+    say(text, " block");
+    if (led) {
+        const int size = ONE_OF(int, 3, 5);
+        say_depthwise(text, "lead", size, between(1, 2), "");
+    }
+    say(text, " expand out=%d %s %s", hidden, activation,
+        !stem           ? ""
+        : between(0, 1) ? "k=3 s=2"
+                        : "k=3 s=2 same");
+    const int size = ONE_OF(int, 3, 3, 5);
+    say_depthwise(text, "depthwise", size, between(1, 2), activation);
+    if (gated) say_gate(text, hidden);
+    say_project(text);
+}
+
+static void separable(char *text) {
+    const int channels = ONE_OF(int, 3, 8, 17, 40, 58), size = ONE_OF(int, 3, 5, 7), stride = between(1, 2);
+    say_input(text, channels, 1);
+    say(text, " block");
+    say_depthwise(text, "depthwise", size, stride, any_activation());
+    if (size < 7 && !between(0, 2))
+        say_gate(text, channels);
+    else if (between(0, 1))
+        say(text, " %s widen out=72 act=gelu", channels % 8 ? "" : "norm");
+    say_project(text);
+}
+
+static void convolution(char *text) {
+    const int groups = ONE_OF(int, 1, 1, 1, 2, 3, 7), inputs = ONE_OF(int, 1, 3, 4, 8, 17, 24),
+              outputs = ONE_OF(int, 1, 4, 16, 24);
+    const bool with_pointwise = groups == 1 && !between(0, 2);
+    say_input(text, groups * inputs, 1);
+    say(text, " %s out=%d groups=%d", with_pointwise ? "block expand" : "conv", groups * outputs, groups);
+    say(text, " k=%s", ONE_OF(const char *, "1", "1", "3", "3", "5", "1x7", "2x3", "4"));
+    say(text, " s=%s", ONE_OF(const char *, "1", "1", "2", "1x2", "3"));
+    say(text, " d=%d same", ONE_OF(int, 1, 1, 2));
+    say(text, " %s", any_activation());
+    if (with_pointwise)
+        say_project(text);
+    else if (between(0, 1))
+        say(text, " res");
+}
+
+// TFUSE_TEST_ROUNDS asks for a longer run.
+static void check_random(void (*describe)(char *text), int rounds) {
+    if (!case_has_gpu()) SKIP("no GPU");
+    const char *wanted = getenv("TFUSE_TEST_ROUNDS");
+    if (wanted) rounds = (int)strtol(wanted, NULL, 10);
+    for (int round = 0; round < rounds; round++) {
+        char text[TEXT_BYTES] = "";
+        seed = (uint64_t)round;
+        describe(text);
+        CHECK_THAT(case_check(text, (case_target){.gpu = true, .half = true, .prepare = prepare_at_random}),
+                   "round %d", round);
+    }
+}
+
+TEST(gpu_inverted_residuals_are_right_under_any_schedule) {
+    check_random(inverted_residual, 80);
+}
+
+TEST(gpu_separable_blocks_are_right_under_any_schedule) {
+    check_random(separable, 60);
+}
+
+TEST(gpu_convolutions_are_right_under_any_schedule) {
+    check_random(convolution, 80);
+}
+#else
+TEST(gpu_layers_are_right_under_any_schedule) {
+    SKIP("built without CUDA");
+}
+#endif
