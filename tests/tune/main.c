@@ -1,0 +1,36 @@
+#include "tests/tune/tune.h"
+
+#include <string.h>
+
+static void print_stage(FILE *file, const char *name, const tfuse_stage *stage) {
+    if (!stage->outputs) return;
+    fprintf(file, " %s %d", name, stage->outputs);
+    if (stage->window.size[0] > 1) fprintf(file, "k%d", stage->window.size[0]);
+    if (stage->window.stride[0] > 1) fprintf(file, "s%d", stage->window.stride[0]);
+}
+
+void print_chain(FILE *file, const tfuse_chain *chain) {
+    const tfuse_stage *stages[] = {&chain->lead,    &chain->expand, &chain->depthwise,
+                                   &chain->squeeze, &chain->widen,  &chain->project};
+    const char *names[] = {"lead", "expand", "depthwise", "gate", "widen", "project"};
+    int first = 0;
+    while (!stages[first]->outputs) first++;
+    fprintf(file, "%dx%dx%dx%d", chain->batch, stages[first]->inputs, chain->height, chain->width);
+    for (int i = first; i < 6; i++) print_stage(file, names[i], stages[i]);
+}
+
+void print_schedule(FILE *file, const tfuse_schedule *s) {
+    fprintf(file, "[%dx%dx%d/%d w%d b%d t%d,%d p%d s%d]", s->images, s->rows, s->columns, s->splits, s->warps,
+            s->build, s->warp_tiles[0], s->warp_tiles[1], s->parts, s->staged);
+}
+
+int main(int argc, char **argv) {
+    if (argc > 3 && !strcmp(argv[1], "measure")) return measure(argv[2], argv + 3, argc - 3);
+    if (argc > 2 && !strcmp(argv[1], "fit")) return fit(argv + 2, argc - 2);
+    if (argc == 4 && !strcmp(argv[1], "model")) return write_model(argv[2], argv[3]);
+    fputs("usage: tune measure TIMINGS ARCHITECTURE:BATCH...\n"
+          "       tune fit TIMINGS...\n"
+          "       tune model ARCHITECTURE FILE.tfuse\n",
+          stderr);
+    return 2;
+}
