@@ -46,6 +46,7 @@ endif
 ifeq ($(CUDA),emulated)
 PROJECT_FLAGS := -Itests/emulation $(PROJECT_FLAGS) -DTFUSE_CUDA -DTFUSE_EMULATED
 LIBRARY_SOURCES += $(filter-out %/runtime.cu %/blas.cu,$(CUDA_KERNEL_SOURCES)) $(CUDA_HOST_SOURCES) \
-    $(wildcard tests/emulation/*.cpp)
+    $(filter-out tests/emulation/test_%,$(wildcard tests/emulation/*.cpp))
+TEST_SOURCES += $(wildcard tests/emulation/test_*)
 LIBS += -lstdc++
 endif

@@ -148,6 +148,7 @@ const char *const conv_cases[] = {
     NULL,
 };
 
+// NOLINTBEGIN(bugprone-suspicious-missing-comma): long cases take two lines
 const char *const block_cases[] = {
     // Separable
     "2x32x9x11 block depthwise k=3 act=relu6 project out=64 act=relu6",
@@ -200,3 +201,4 @@ const char *const block_cases[] = {
     "2x16x5x5 block nan expand out=48 act=relu6 depthwise k=3 act=relu6 project out=16",
     NULL,
 };
+// NOLINTEND(bugprone-suspicious-missing-comma)

@@ -33,7 +33,7 @@ void note_wait_for_previous_kernel();
 void start_copy(int offset, const void *bytes);
 void finish_copies();
 
-void run_grid(unsigned blocks, int threads, int bytes, const std::function<void()> &kernel);
+void run_grid(unsigned blocks, int thread_count, int bytes, const std::function<void()> &kernel);
 
 // ---- warp.cpp
 
