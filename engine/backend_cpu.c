@@ -1,8 +1,9 @@
 // The CPU back end: a pool of threads, and the way in and out of channels-last tensors.
 #include "engine/backend.h"
+#include "kernels/cpu/machine.h"
 #include "kernels/cpu/pool.h"
 
-#include <sched.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,28 +20,30 @@ struct tfuse_device {
     char name[64];
 };
 
-static int usable_cores(void) {
-#ifdef __linux__
-    cpu_set_t allowed;
-    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
-#endif
-    long online = sysconf(_SC_NPROCESSORS_ONLN);
-    return online > 0 ? (int)online : 1;
+static void describe(char *name, size_t size, int threads) {
+    snprintf(name, size, "cpu (%s, %d thread%s)", tfuse_cpu_machine_get().kernels->name, threads,
+             threads == 1 ? "" : "s");
+}
+
+static bool probe(int index, tfuse_device_facts *facts) {
+    if (index != 0) return tfuse_fail(TFUSE_FAULT_DEVICE, "there is no CPU number %d", index);
+    describe(facts->name, sizeof facts->name, tfuse_cpu_cores());
+    long pages = sysconf(_SC_PHYS_PAGES);
+    facts->memory_bytes = pages > 0 ? (size_t)pages * (size_t)sysconf(_SC_PAGESIZE) : 0;
+    return true;
 }
 
 static tfuse_device *open_cpu(const tfuse_options *options, tfuse_target *target) {
     tfuse_device *device = tfuse_allocate(1, sizeof *device);
     if (!device) return NULL;
-    device->threads = options->threads ? options->threads : usable_cores();
+    device->threads = options->threads ? options->threads : tfuse_cpu_cores();
     device->runner.pool = tfuse_cpu_pool_create(device->threads);
     if (!device->runner.pool) {
         tfuse_fail(TFUSE_FAULT_MEMORY, "the system could not start %d threads", device->threads);
         free(device);
         return NULL;
     }
-    snprintf(device->name, sizeof device->name, "cpu (%d thread%s)", device->threads,
-             device->threads == 1 ? "" : "s");
-    target->fusion = !(options->flags & TFUSE_NO_FUSION);
+    describe(device->name, sizeof device->name, device->threads);
     target->threads = device->threads;
     return device;
 }
@@ -181,12 +184,19 @@ static bool profile(tfuse_device *device, double *microseconds) {
     return true;
 }
 
+// Most tensors come from some cache, so no one bandwidth bounds a layer.
 static void ceilings(const tfuse_device *device, double *macs, double *bytes) {
-    (void)device;
+    enum { TRIES = 50, STEPS = 20000 };
     *macs = *bytes = 0;
+    for (int i = 0; i < TRIES; i++) {
+        double start = now_us(), done = tfuse_cpu_machine_get().kernels->saturate(STEPS);
+        *macs = fmax(*macs, done / (now_us() - start));
+    }
+    *macs *= fmin(device->threads, tfuse_cpu_cores());
 }
 
 const tfuse_backend tfuse_backend_cpu = {
+    .probe = probe,
     .open = open_cpu,
     .close = close_cpu,
     .name = name,

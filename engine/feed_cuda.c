@@ -6,6 +6,7 @@
 #include "engine/backend_cuda.h"
 #include "engine/image.h"
 #include "engine/image/resample.h"
+#include "kernels/cpu/machine.h"
 #include "kernels/cpu/pool.h"
 #include "kernels/cuda/transfer.h"
 
@@ -279,7 +280,7 @@ bool tfuse_cuda_set_up_staging(tfuse_device *device) {
         return tfuse_fail_in("pinning %zu bytes of host memory", device->staged_input_bytes + output_bytes);
 
     // Without the threads, the caller's copies alone.
-    size_t copiers = smaller(device->threads ? device->threads : sysconf(_SC_NPROCESSORS_ONLN), MOST_COPIERS);
+    size_t copiers = smaller(device->threads ? device->threads : tfuse_cpu_cores(), MOST_COPIERS);
     if (byte_batch >= PIECE_BYTES / 3 && copiers > 1) device->copiers = tfuse_cpu_pool_create((int)copiers);
     return load_conversions(device);
 }

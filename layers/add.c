@@ -1,5 +1,6 @@
 // add: the sum of two inputs, and the activation that fusion may put after it.
 #include "layers/common.h"
+#include "layers/cpu.h"
 #include "layers/step_cuda.h"
 
 static bool reference(const tfuse_node *node, const tfuse_tensor *inputs, const tfuse_tensor *output) {
@@ -10,6 +11,17 @@ static bool reference(const tfuse_node *node, const tfuse_tensor *inputs, const 
             y[c] = tfuse_activate(node->activation, x[c] + tfuse_broadcast(&inputs[0], &inputs[1], pixel, c));
     }
     return true;
+}
+
+static void run_cpu(const tfuse_cpu_span *span) {
+    tfuse_cpu_map job = tfuse_cpu_span_map(span);
+    job.sink.residual = tfuse_cpu_span_operand(span, &job.sink.residual_pitch);
+    job.sink.activation = span->step->node->activation;
+    span->kernels->map(&job);
+}
+
+static bool prepare_cpu(tfuse_step *step, const tfuse_target *target) {
+    return tfuse_step_add_cpu(step, target, step->inputs[1].c == step->output.c ? run_cpu : NULL);
 }
 
 #ifdef TFUSE_CUDA
@@ -30,5 +42,6 @@ const tfuse_op tfuse_op_add = {
     .most_inputs = 2,
     .infer = tfuse_infer_broadcast,
     .reference = reference,
+    .prepare_cpu = prepare_cpu,
     .prepare_cuda = TFUSE_IF_CUDA(prepare_cuda),
 };

@@ -1,5 +1,6 @@
 // affine: a scale and a shift for each channel, such as a batch norm that could not be folded.
 #include "layers/common.h"
+#include "layers/cpu.h"
 #include "layers/step_cuda.h"
 
 static const tfuse_field fields[] = {
@@ -17,6 +18,18 @@ static bool reference(const tfuse_node *node, const tfuse_tensor *inputs, const 
             y[c] = x[c] * tfuse_weight_or(scaling->scale, c, 1) + tfuse_weight_or(scaling->shift, c, 0);
     }
     return true;
+}
+
+static void run_cpu(const tfuse_cpu_span *span) {
+    const tfuse_scaling *scaling = &span->step->node->scaling;
+    tfuse_cpu_map job = tfuse_cpu_span_map(span);
+    job.scale = scaling->scale ? scaling->scale->data : NULL;
+    job.sink.residual = scaling->shift ? scaling->shift->data : NULL;
+    span->kernels->map(&job);
+}
+
+static bool prepare_cpu(tfuse_step *step, const tfuse_target *target) {
+    return tfuse_step_add_cpu(step, target, run_cpu);
 }
 
 #ifdef TFUSE_CUDA
@@ -38,5 +51,6 @@ const tfuse_op tfuse_op_affine = {
     .fields = fields,
     .infer = tfuse_infer_scaling,
     .reference = reference,
+    .prepare_cpu = prepare_cpu,
     .prepare_cuda = TFUSE_IF_CUDA(prepare_cuda),
 };

@@ -1,5 +1,6 @@
 // concat: its inputs' channels, one after another.
 #include "layers/common.h"
+#include "layers/cpu.h"
 #include "layers/step_cuda.h"
 
 #include <string.h>
@@ -45,5 +46,6 @@ const tfuse_op tfuse_op_concat = {
     .most_inputs = TFUSE_MAX_INPUTS,
     .infer = infer,
     .reference = reference,
+    .prepare_cpu = tfuse_prepare_cpu_by_pixel,
     .prepare_cuda = TFUSE_IF_CUDA(prepare_cuda),
 };

@@ -1,5 +1,6 @@
 // pool: the maximum or the mean over a window, with PyTorch's rules at the edges.
 #include "layers/common.h"
+#include "layers/cpu.h"
 #include "layers/step_cuda.h"
 
 #include <math.h>
@@ -79,6 +80,32 @@ static bool reference(const tfuse_node *node, const tfuse_tensor *inputs, const 
     return true;
 }
 
+static void run_cpu(const tfuse_cpu_span *span) {
+    const tfuse_pooling *pooling = &span->step->node->pooling;
+    const tfuse_tensor *input = &span->step->inputs[0], *output = &span->step->output;
+    tfuse_window window = tfuse_window_resolve(pooling->window, pooling->same, input->h, input->w);
+    tfuse_cpu_reduce job = {.step = {(size_t)window.dilation[0] * input->w * input->pitch,
+                                     (size_t)window.dilation[1] * input->pitch},
+                            .channels = input->c,
+                            .reduction = pooling->maximum ? TFUSE_CPU_MAXIMUM : TFUSE_CPU_SUM};
+    for (size_t pixel = span->first; pixel < span->first + span->count; pixel++) {
+        tfuse_position at = {span->image, (int)pixel / output->w, (int)pixel % output->w};
+        int y = at.y * window.stride[0] - window.pad[0], x = at.x * window.stride[1] - window.pad[1];
+        while (y < 0) y += window.dilation[0];
+        while (x < 0) x += window.dilation[1];
+        job.input = tfuse_pixel_at(input, at.image, y, x);
+        job.count[0] = taps_within(&window, 0, at.y, 0, input->h);
+        job.count[1] = taps_within(&window, 1, at.x, 0, input->w);
+        job.factor = pooling->maximum ? 1 : 1 / (float)divisor(&window, pooling->count_padding, input, at);
+        job.output = tfuse_pixel_at(output, at.image, at.y, at.x);
+        span->kernels->reduce(&job);
+    }
+}
+
+static bool prepare_cpu(tfuse_step *step, const tfuse_target *target) {
+    return tfuse_step_add_cpu(step, target, run_cpu);
+}
+
 #ifdef TFUSE_CUDA
 static bool run_cuda(const tfuse_step *step, const tfuse_runner *runner) {
     const tfuse_cuda_state *state = step->state;
@@ -101,5 +128,6 @@ const tfuse_op tfuse_op_pool = {
     .fields = fields,
     .infer = infer,
     .reference = reference,
+    .prepare_cpu = prepare_cpu,
     .prepare_cuda = TFUSE_IF_CUDA(prepare_cuda),
 };

@@ -1,5 +1,6 @@
 // prelu: a leaky ReLU with a trained slope for each channel.
 #include "layers/common.h"
+#include "layers/cpu.h"
 #include "layers/step_cuda.h"
 
 static const tfuse_field fields[] = {
@@ -40,5 +41,6 @@ const tfuse_op tfuse_op_prelu = {
     .fields = fields,
     .infer = infer,
     .reference = reference,
+    .prepare_cpu = tfuse_prepare_cpu_by_pixel,
     .prepare_cuda = TFUSE_IF_CUDA(prepare_cuda),
 };

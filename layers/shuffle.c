@@ -1,5 +1,6 @@
 // shuffle: ShuffleNet's transposition of the channels, from [groups][c / groups] to [c / groups][groups].
 #include "layers/common.h"
+#include "layers/cpu.h"
 #include "layers/step_cuda.h"
 
 #include <limits.h>
@@ -45,5 +46,6 @@ const tfuse_op tfuse_op_shuffle = {
     .fields = fields,
     .infer = infer,
     .reference = reference,
+    .prepare_cpu = tfuse_prepare_cpu_by_pixel,
     .prepare_cuda = TFUSE_IF_CUDA(prepare_cuda),
 };

@@ -1,5 +1,6 @@
 // slice: some of the channels, evenly spaced.
 #include "layers/common.h"
+#include "layers/cpu.h"
 #include "layers/step_cuda.h"
 
 #include <limits.h>
@@ -48,5 +49,6 @@ const tfuse_op tfuse_op_slice = {
     .fields = fields,
     .infer = infer,
     .reference = reference,
+    .prepare_cpu = tfuse_prepare_cpu_by_pixel,
     .prepare_cuda = TFUSE_IF_CUDA(prepare_cuda),
 };

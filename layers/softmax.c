@@ -1,5 +1,6 @@
 // softmax: turns each pixel's channels into probabilities.
 #include "layers/common.h"
+#include "layers/cpu.h"
 #include "layers/step_cuda.h"
 
 #include <math.h>
@@ -35,5 +36,6 @@ const tfuse_op tfuse_op_softmax = {
     .most_inputs = 1,
     .infer = tfuse_infer_same,
     .reference = reference,
+    .prepare_cpu = tfuse_prepare_cpu_by_pixel,
     .prepare_cuda = TFUSE_IF_CUDA(prepare_cuda),
 };

@@ -1,0 +1,110 @@
+// The inner loops, which simd/ writes once and each isa_*.c compiles for one instruction set.
+// Pitches count floats from one pixel to the next.
+#ifndef TFUSE_KERNELS_CPU_KERNELS_H
+#define TFUSE_KERNELS_CPU_KERNELS_H
+
+#include "kernels/activation.h"
+#include "kernels/tensor.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum {
+    TFUSE_CPU_SPARSE_VECTOR = 8, // output channels that are pruned together
+    TFUSE_CPU_SPARSE_TILE = 3    // vectors of pixels that the sparse kernel takes at once
+};
+
+// output = activation(result + residual), for some channels of a run of pixels.
+typedef struct {
+    float *output;
+    const float *residual; // or NULL
+    size_t output_pitch, residual_pitch;
+    int channels;
+    tfuse_activation activation;
+} tfuse_cpu_sink;
+
+// Whole rows of a convolution's output, for the channels of some panels of equal width.
+typedef struct {
+    const float *input; // h x w pixels, of which each tap reads `depth` channels
+    size_t pitch;
+    int h, w, depth;
+    const tfuse_window *window;
+    int first_row, row_pixels, pixels; // of the output
+    const float *weights;              // [panel][bias, then tap by tap each channel][vectors x lanes]
+    int vectors;
+    const float *zeros;   // what a row of taps reads in the padding
+    const char *upcoming; // memory to fetch meanwhile
+    size_t upcoming_bytes;
+    tfuse_cpu_sink sink;
+} tfuse_cpu_dense;
+
+// One row of a depthwise convolution's output.
+typedef struct {
+    const float *const *rows; // the input under each row of the window; NULL in the padding
+    size_t pitch;
+    int w, pixels;
+    const tfuse_window *window;
+    const float *weights; // [vector of channels][bias, then each tap][lanes]
+    tfuse_cpu_sink sink;
+} tfuse_cpu_depthwise;
+
+// One tile of pixels through a sparse matrix. Here lanes are pixels, and each channel has its own plane.
+typedef struct {
+    const float *planes; // the tile's first pixel in the first plane
+    int vectors, groups;
+    const uint32_t *starts;  // group g has the kept vectors from starts[g] up to starts[g + 1]
+    const uint32_t *offsets; // from `planes` to what each kept vector multiplies
+    const float *values;     // [kept vector][TFUSE_CPU_SPARSE_VECTOR]
+    const float *bias;       // NULL adds to what the output holds
+    float *output;           // [channel][TFUSE_CPU_SPARSE_TILE x lanes]
+} tfuse_cpu_sparse;
+
+// Input times scale into a sink, whose residual serves as a shift. A pitch of 0 repeats one pixel.
+typedef struct {
+    const float *input, *scale; // the scale may be NULL
+    size_t pitch, scale_pitch, pixels;
+    tfuse_cpu_sink sink;
+} tfuse_cpu_map;
+
+typedef enum { TFUSE_CPU_SUM, TFUSE_CPU_SUM_OF_SQUARES, TFUSE_CPU_MAXIMUM } tfuse_cpu_reduction;
+
+// A rectangle of pixels to one, channel by channel, times a factor.
+typedef struct {
+    const float *input;
+    size_t step[2];
+    int count[2], channels;
+    tfuse_cpu_reduction reduction;
+    float factor;
+    float *output;
+} tfuse_cpu_reduce;
+
+typedef struct {
+    const char *name;
+    int lanes;
+    int panel_vectors; // the usual width of a panel of dense weights
+    int last_vectors;  // the most for the last panel
+
+    void (*dense)(const tfuse_cpu_dense *job);
+    void (*depthwise)(const tfuse_cpu_depthwise *job);
+    void (*sparse)(const tfuse_cpu_sparse *job);
+    void (*map)(const tfuse_cpu_map *job);
+    void (*reduce)(const tfuse_cpu_reduce *job);
+
+    // As `map`, but brings each pixel to mean 0 and variance 1 first. Scale and shift are per channel.
+    void (*normalise)(const tfuse_cpu_map *job, float epsilon);
+
+    // Between pixels and planes. Each writes, or reads, its planes in whole vectors; the extra is zeros.
+    void (*to_planes)(float *planes, size_t plane_pitch, const float *input, size_t pitch, int pixels,
+                      int channels);
+    void (*from_planes)(const tfuse_cpu_sink *sink, const float *planes, size_t plane_pitch, int pixels);
+
+    // Does nothing but multiply-adds, to time the core's peak. Returns how many.
+    double (*saturate)(int steps);
+} tfuse_cpu_kernels;
+
+extern const tfuse_cpu_kernels tfuse_cpu_portable;
+#ifdef __x86_64__
+extern const tfuse_cpu_kernels tfuse_cpu_avx2, tfuse_cpu_avx512;
+#endif
+
+#endif

@@ -1,0 +1,43 @@
+#include "kernels/cpu/machine.h"
+
+#include <sched.h>
+#include <unistd.h>
+
+enum { USUAL_CACHE = 512 << 10, LEAST_CACHE = 128 << 10, MOST_CACHE = 2 << 20 };
+
+static _Thread_local tfuse_cpu_machine chosen;
+
+const tfuse_cpu_kernels *tfuse_cpu_instruction_set(int index) {
+#ifdef __x86_64__
+    bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    if (avx2 && __builtin_cpu_supports("avx512f") && index-- == 0) return &tfuse_cpu_avx512;
+    if (avx2 && index-- == 0) return &tfuse_cpu_avx2;
+#endif
+    return index == 0 ? &tfuse_cpu_portable : NULL;
+}
+
+// A second level larger than MOST_CACHE is shared between cores.
+static size_t cache_bytes(void) {
+#ifdef _SC_LEVEL2_CACHE_SIZE
+    long bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+    if (bytes >= LEAST_CACHE && bytes <= MOST_CACHE) return (size_t)bytes;
+#endif
+    return USUAL_CACHE;
+}
+
+tfuse_cpu_machine tfuse_cpu_machine_get(void) {
+    return chosen.kernels ? chosen : (tfuse_cpu_machine){tfuse_cpu_instruction_set(0), cache_bytes()};
+}
+
+void tfuse_cpu_machine_set(const tfuse_cpu_machine *machine) {
+    chosen = machine ? *machine : (tfuse_cpu_machine){0};
+}
+
+int tfuse_cpu_cores(void) {
+#ifdef __linux__
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
+#endif
+    long online = sysconf(_SC_NPROCESSORS_ONLN);
+    return online > 0 ? (int)online : 1;
+}

@@ -1,0 +1,27 @@
+// What kernel choice knows of the processor.
+#ifndef TFUSE_KERNELS_CPU_MACHINE_H
+#define TFUSE_KERNELS_CPU_MACHINE_H
+
+#include "kernels/cpu/kernels.h"
+
+typedef enum { TFUSE_CPU_WHERE_FASTER, TFUSE_CPU_NEVER, TFUSE_CPU_ALWAYS } tfuse_cpu_policy;
+
+typedef struct {
+    const tfuse_cpu_kernels *kernels;
+    size_t cache_bytes; // one core's largest private cache
+    tfuse_cpu_policy sparse, merge_rows, fuse;
+} tfuse_cpu_machine;
+
+// The best instruction set that this processor has, with every choice left to the cost model.
+tfuse_cpu_machine tfuse_cpu_machine_get(void);
+
+// For tests and measurements: what the calling thread gets from now on. NULL undoes it.
+void tfuse_cpu_machine_set(const tfuse_cpu_machine *machine);
+
+// The instruction sets that this processor runs, best first, and then NULL.
+const tfuse_cpu_kernels *tfuse_cpu_instruction_set(int index);
+
+// The cores that this thread may run on.
+int tfuse_cpu_cores(void);
+
+#endif

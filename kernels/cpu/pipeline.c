@@ -1,0 +1,161 @@
+#include "kernels/cpu/pipeline.h"
+
+typedef struct {
+    const tfuse_cpu_pipeline *pipeline;
+    const tfuse_cpu_chain *chain;
+    tfuse_cpu_tensors tensors; // the chain's own
+    int rows, bands;           // of an image
+} chain_job;
+
+// One task's way through a chain. Stage i reads views[i] and writes views[i + 1].
+typedef struct {
+    const chain_job *job;
+    const tfuse_cpu_stage *stages;
+    tfuse_cpu_view views[TFUSE_CPU_MOST_STAGES + 1];
+    int made[TFUSE_CPU_MOST_STAGES]; // the row that each stage has come to
+    size_t image;
+    int first_channel, end_channel;
+    float *memory;
+} task;
+
+static int first_input_row(const tfuse_cpu_stage *stage, int row) {
+    return tfuse_cpu_max(row * stage->window.stride[0] - stage->window.pad[0], 0);
+}
+
+static int end_input_row(const tfuse_cpu_stage *stage, int end) {
+    const tfuse_window *window = &stage->window;
+    int last = (end - 1) * window->stride[0] - window->pad[0] + (window->size[0] - 1) * window->dilation[0];
+    return tfuse_cpu_min(last + 1, stage->in_h);
+}
+
+static void run_norm_or_gate(const task *t, const tfuse_cpu_stage *stage, const tfuse_cpu_piece *piece) {
+    tfuse_cpu_map job = {.input = tfuse_cpu_view_at(&piece->input, piece->first_row, piece->first_channel),
+                         .scale = stage->weights,
+                         .pitch = piece->input.pitch,
+                         .pixels = (size_t)piece->rows * stage->w,
+                         .sink = piece->sink};
+    if (stage->kind == TFUSE_CPU_NORM) {
+        job.sink.residual = stage->shift;
+        job.sink.residual_pitch = 0;
+        piece->machine->kernels->normalise(&job, stage->epsilon);
+    } else {
+        job.scale = t->job->tensors.gates + t->image * stage->c + piece->first_channel;
+        piece->machine->kernels->map(&job);
+    }
+}
+
+// Rows that lie one after another in the output's view.
+static void run_stage(const task *t, int i, int first_row, int rows) {
+    const tfuse_cpu_chain *chain = t->job->chain;
+    const tfuse_cpu_stage *stage = &t->stages[i];
+    int last = i + stage->paired;
+    const tfuse_cpu_stage *maker = &t->stages[last];
+    const tfuse_cpu_view *output = &t->views[last + 1];
+    bool parted = last >= chain->first_parted;
+
+    tfuse_cpu_piece piece = {&t->job->pipeline->machine, t->views[i], first_row, rows};
+    piece.first_channel = parted ? t->first_channel : 0;
+    piece.work = t->memory + stage->work;
+    piece.sink = (tfuse_cpu_sink){.output = tfuse_cpu_view_at(output, first_row, piece.first_channel),
+                                  .output_pitch = output->pitch,
+                                  .residual_pitch = output->pitch,
+                                  .channels = parted ? t->end_channel - t->first_channel : maker->c,
+                                  .activation = maker->activation};
+    if (last == chain->count - 1 && t->job->tensors.residual)
+        piece.sink.residual = t->job->tensors.residual + (piece.sink.output - t->job->tensors.output);
+
+    switch (stage->kind) {
+    case TFUSE_CPU_DENSE: tfuse_cpu_dense_run(stage, &piece); break;
+    case TFUSE_CPU_DEPTHWISE: tfuse_cpu_depthwise_run(stage, &piece); break;
+    case TFUSE_CPU_SPARSE: tfuse_cpu_sparse_run(stage, &piece); break;
+    default: run_norm_or_gate(t, stage, &piece); break;
+    }
+}
+
+// Has stage `last` make those of the rows `first` to `end` that it has not made yet, asking the stage before
+// it for what that takes.
+static void make_rows(task *t, int last, int first, int end) { // NOLINT(misc-no-recursion): once a stage
+    first = tfuse_cpu_max(first, t->made[last]);
+    if (first >= end) return;
+    t->made[last] = end;
+    int i = last > 0 && t->stages[last - 1].paired ? last - 1 : last;
+    if (i > 0) make_rows(t, i - 1, first_input_row(&t->stages[i], first), end_input_row(&t->stages[i], end));
+
+    // Only a depthwise stage reads a ring. The others use up their input, and want it in one piece.
+    tfuse_cpu_view *output = &t->views[last + 1];
+    if (last + 1 < t->job->chain->count && t->stages[last + 1].kind != TFUSE_CPU_DEPTHWISE)
+        output->first_row = first;
+    int rows = tfuse_cpu_min(end - first, output->rows - (first - output->first_row) % output->rows);
+    run_stage(t, i, first, rows);
+    if (first + rows == end) return;
+    run_stage(t, i, first + rows, end - first - rows);
+}
+
+static void sum_rows(const task *t, int first, int end) {
+    const tfuse_cpu_view *output = &t->views[t->job->chain->count];
+    tfuse_cpu_reduce job = {.step = {0, output->pitch},
+                            .count = {1, output->w},
+                            .channels = t->end_channel - t->first_channel,
+                            .reduction = TFUSE_CPU_SUM,
+                            .factor = 1};
+    for (int y = first; y < end; y++) {
+        job.input = tfuse_cpu_view_at(output, y, t->first_channel);
+        job.output =
+            t->job->tensors.row_sums + (t->image * output->rows + y) * output->pitch + t->first_channel;
+        t->job->pipeline->machine.kernels->reduce(&job);
+    }
+}
+
+static tfuse_cpu_view image_view(float *tensor, size_t image, int h, int w, int c) {
+    return (tfuse_cpu_view){tensor + image * h * w * c, (size_t)c, w, 0, h, 0};
+}
+
+static void run_task(const void *argument, int index, int thread) {
+    const chain_job *job = argument;
+    const tfuse_cpu_chain *chain = job->chain;
+    const tfuse_cpu_kernels *kernels = job->pipeline->machine.kernels;
+    task t = {job, job->pipeline->stages + chain->first};
+    const tfuse_cpu_stage *head = &t.stages[0], *tail = &t.stages[chain->count - 1];
+    int part = index % chain->parts, band = index / chain->parts % job->bands;
+    int slices = tfuse_cpu_slices(tail, kernels);
+    t.image = (size_t)(index / chain->parts / job->bands);
+    t.first_channel = tfuse_cpu_slice_start(tail, kernels, tfuse_cpu_share(slices, chain->parts, part));
+    t.end_channel = tfuse_cpu_slice_start(tail, kernels, tfuse_cpu_share(slices, chain->parts, part + 1));
+    t.memory = job->tensors.scratch + job->pipeline->threads_place + thread * chain->thread_floats;
+
+    t.views[0] = image_view(job->tensors.input, t.image, head->in_h, head->in_w, head->in_c);
+    for (int i = 0; i + 1 < chain->count; i++) {
+        const tfuse_cpu_stage *stage = &t.stages[i];
+        t.views[i + 1] = (tfuse_cpu_view){t.memory + stage->buffer, stage->pitch, stage->w, 0, stage->rows};
+        t.views[i + 1].first_channel = i >= chain->first_parted ? t.first_channel : 0;
+    }
+    t.views[chain->count] = image_view(job->tensors.output, t.image, tail->h, tail->w, tail->c);
+
+    int end = tfuse_cpu_share(job->rows, job->bands, band + 1);
+    for (int row = tfuse_cpu_share(job->rows, job->bands, band); row < end; row += chain->strip) {
+        int strip_end = tfuse_cpu_min(row + chain->strip, end);
+        make_rows(&t, chain->count - 1, row, strip_end);
+        if (job->tensors.row_sums) sum_rows(&t, row, strip_end);
+    }
+}
+
+void tfuse_cpu_pipeline_run(const tfuse_cpu_pipeline *pipeline, tfuse_cpu_pool *pool,
+                            const tfuse_cpu_tensors *tensors) {
+    for (int i = 0; i < pipeline->chain_count; i++) {
+        const tfuse_cpu_chain *chain = &pipeline->chains[i];
+        chain_job job = {pipeline, chain, *tensors};
+        if (i > 0) job.tensors.input = tensors->scratch + chain[-1].output;
+        if (i + 1 < pipeline->chain_count) {
+            job.tensors.output = tensors->scratch + chain->output;
+            job.tensors.residual = job.tensors.row_sums = NULL;
+        }
+        int images = chain->image_rows ? 1 : tensors->images;
+        job.rows = chain->image_rows ? chain->image_rows * tensors->images
+                                     : pipeline->stages[chain->first + chain->count - 1].h;
+        // Fewer images than were planned for are cut into more bands, so that no thread goes without.
+        int wanted = images < pipeline->batch ? pipeline->threads / images / chain->parts : 1;
+        job.bands =
+            tfuse_cpu_min(job.rows, chain->image_rows ? chain->bands : tfuse_cpu_max(chain->bands, wanted));
+        tfuse_cpu_pool_run(pool, images * job.bands * chain->parts, run_task, &job);
+    }
+}

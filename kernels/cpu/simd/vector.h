@@ -1,0 +1,196 @@
+// The vector layer: all that the kernels know of an instruction set. Arithmetic is the compiler's own, on
+// `vec`; only what it cannot express is spelt out for each set.
+// The including file defines ISA_AVX512, ISA_AVX2 or neither, and may then choose LANES.
+#ifndef TFUSE_KERNELS_CPU_SIMD_VECTOR_H
+#define TFUSE_KERNELS_CPU_SIMD_VECTOR_H
+
+#include <stdint.h>
+#include <string.h>
+
+#if defined(ISA_AVX512)
+#include <immintrin.h>
+#define LANES 16
+#define TARGET __attribute__((target("avx512f,avx2,fma")))
+#elif defined(ISA_AVX2)
+#include <immintrin.h>
+#define LANES 8
+#define TARGET __attribute__((target("avx2,fma")))
+#else
+#define TARGET
+#if !defined(LANES) && defined(__aarch64__)
+#include <arm_neon.h>
+#define ISA_NEON
+#endif
+#ifndef LANES
+#define LANES 4
+#endif
+#endif
+
+#if LANES == 16 || defined(ISA_NEON)
+#define REGISTERS 32
+#else
+#define REGISTERS 16
+#endif
+
+// A tile stays in registers only if its loops unroll, so INLINE functions take their sizes as constants.
+#define KERNEL static __attribute__((noinline)) TARGET
+#define INLINE static inline __attribute__((always_inline)) TARGET
+#ifdef __clang__
+#define UNROLL _Pragma("clang loop unroll(full)")
+#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define UNROLL _Pragma("GCC unroll 32")
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (vec_bits){__VA_ARGS__})
+#endif
+
+typedef float vec __attribute__((vector_size(4 * LANES)));
+typedef int32_t vec_bits __attribute__((vector_size(4 * LANES)));
+typedef uint32_t vec_unsigned __attribute__((vector_size(4 * LANES)));
+typedef float vec_unaligned __attribute__((vector_size(4 * LANES), aligned(4)));
+
+INLINE int smaller(int a, int b) {
+    return a < b ? a : b;
+}
+
+INLINE vec vec_all(float x) {
+    return x - (vec){0};
+}
+
+INLINE vec vec_load(const float *from) {
+    return *(const vec_unaligned *)from;
+}
+
+INLINE void vec_store(float *to, vec x) {
+    *(vec_unaligned *)to = x;
+}
+
+INLINE vec vec_select(vec_bits mask, vec yes, vec no) {
+    return (vec)((mask & (vec_bits)yes) | (~mask & (vec_bits)no));
+}
+
+// vec_fma is a b + c. vec_max and vec_min pass on a NaN in their second argument.
+// vec_load_few and vec_store_few touch the first `count` lanes alone; the others load as zero.
+#if defined(ISA_AVX512)
+
+#define vec_fma (vec) _mm512_fmadd_ps
+#define vec_max (vec) _mm512_max_ps
+#define vec_min (vec) _mm512_min_ps
+
+INLINE vec vec_load_few(const float *from, int count) {
+    return _mm512_maskz_loadu_ps((__mmask16)((1U << count) - 1), from);
+}
+
+INLINE void vec_store_few(float *to, vec x, int count) {
+    _mm512_mask_storeu_ps(to, (__mmask16)((1U << count) - 1), x);
+}
+
+#elif defined(ISA_AVX2)
+
+#define vec_fma (vec) _mm256_fmadd_ps
+#define vec_max (vec) _mm256_max_ps
+#define vec_min (vec) _mm256_min_ps
+
+INLINE __m256i first_lanes(int count) {
+    return (__m256i)((vec_bits){0, 1, 2, 3, 4, 5, 6, 7} < count);
+}
+
+INLINE vec vec_load_few(const float *from, int count) {
+    return _mm256_maskload_ps(from, first_lanes(count));
+}
+
+INLINE void vec_store_few(float *to, vec x, int count) {
+    _mm256_maskstore_ps(to, first_lanes(count), x);
+}
+
+#else
+
+#ifdef ISA_NEON
+#define vec_fma(a, b, c) vfmaq_f32(c, a, b)
+#define vec_max (vec) vmaxq_f32
+#define vec_min (vec) vminq_f32
+#else
+INLINE vec vec_fma(vec a, vec b, vec c) {
+    return a * b + c;
+}
+
+INLINE vec vec_max(vec a, vec b) {
+    return vec_select(a > b, a, b);
+}
+
+INLINE vec vec_min(vec a, vec b) {
+    return vec_select(a < b, a, b);
+}
+#endif
+
+KERNEL vec vec_load_few(const float *from, int count) {
+    vec x = {0};
+    memcpy(&x, from, (size_t)count * sizeof(float));
+    return x;
+}
+
+KERNEL void vec_store_few(float *to, vec x, int count) {
+    memcpy(to, &x, (size_t)count * sizeof(float));
+}
+
+#endif
+
+// A whole vector, or as much of one as is left.
+INLINE vec vec_load_up_to(const float *from, int left) {
+    return __builtin_expect(left >= LANES, 1) ? vec_load(from) : vec_load_few(from, left);
+}
+
+INLINE void vec_store_up_to(float *to, vec x, int left) {
+    if (__builtin_expect(left >= LANES, 1))
+        vec_store(to, x);
+    else
+        vec_store_few(to, x, left);
+}
+
+INLINE float vec_sum(vec x) {
+    float sum = 0;
+    UNROLL
+    for (int i = 0; i < LANES; i++) sum += x[i];
+    return sum;
+}
+
+// Each round of a transposition interleaves row i with row i + LANES / 2. AVX2 has no such shuffle across its
+// halves, so it interleaves within them twice and then exchanges them.
+#if LANES == 16
+#define ZIP_LOW 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23
+#define ZIP_HIGH 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31
+#elif LANES == 8
+#define ZIP_LOW 0, 8, 1, 9, 4, 12, 5, 13
+#define ZIP_HIGH 2, 10, 3, 11, 6, 14, 7, 15
+#else
+#define ZIP_LOW 0, 4, 1, 5
+#define ZIP_HIGH 2, 6, 3, 7
+#endif
+
+INLINE void zip_rows(vec *rows, const int count) {
+    vec zipped[LANES];
+    UNROLL
+    for (int i = 0; i < count; i += 2) {
+        zipped[i] = SHUFFLE(rows[i / 2], rows[(i + count) / 2], ZIP_LOW);
+        zipped[i + 1] = SHUFFLE(rows[i / 2], rows[(i + count) / 2], ZIP_HIGH);
+    }
+    UNROLL
+    for (int i = 0; i < count; i++) rows[i] = zipped[i];
+}
+
+INLINE void vec_transpose(vec rows[LANES]) {
+#if LANES == 8
+    UNROLL
+    for (int round = 0; round < 4; round++) zip_rows(round < 2 ? rows : rows + 4, 4);
+    UNROLL
+    for (int i = 0; i < 4; i++) {
+        vec low = SHUFFLE(rows[i], rows[i + 4], 0, 1, 2, 3, 8, 9, 10, 11);
+        rows[i + 4] = SHUFFLE(rows[i], rows[i + 4], 4, 5, 6, 7, 12, 13, 14, 15);
+        rows[i] = low;
+    }
+#else
+    UNROLL
+    for (int round = 0; round < __builtin_ctz(LANES); round++) zip_rows(rows, LANES);
+#endif
+}
+
+#endif
