@@ -1,0 +1,171 @@
+"""Compares TensorFuse with its peers, on the same seeded weights and inputs.
+
+examples:
+  python -m samples.compare                              all that this machine can run
+  python -m samples.compare mobilenetv2_100 --batch 1,128
+  python -m samples.compare blocks:128 --engines tensorfuse autotuned
+  python -m samples.compare --reuse results.json --engines tensorfuse   time us against saved peers
+  python -m samples.compare --reuse results.json --engines              only redraw
+  python -m samples.compare separable --export-only --cache FOLDER      only write .tfuse files
+"""
+
+import argparse
+import json
+import math
+import os
+import shlex
+import signal
+import sys
+from pathlib import Path
+
+from . import ours, report
+from .cases import SUITES, Case, Setup, numbers, parse_networks
+from .results import Results
+from .schedule import Schedule
+
+DEFAULTS = {
+    "cuda": {
+        "models": list(SUITES),
+        "batch": [1, 8, 32, 128],
+        "engines": [engine for engine in report.ENGINES if engine != "openvino"],
+        "rounds": 1,
+    },
+    "cpu": {
+        "models": ["separable", "resnet50"],
+        "batch": [1],
+        "engines": ["tensorfuse", "eager", "onnxruntime", "openvino"],
+        "rounds": 3,
+    },
+}
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "python -m samples.compare", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("models", nargs="*", help=f"timm names as NAME[@HxW][:BATCH,...], or suites: {', '.join(SUITES)}")
+    add("--engines", nargs="*", metavar="NAME[:BATCH,...]", help=", ".join(report.ENGINES))
+    add("--device", choices=["cuda", "cpu"], help="default: a GPU if TensorFuse finds one")
+    add("--batch", type=numbers, metavar="N,...", help="default: 1,8,32,128 on a GPU, 1 on the CPU")
+    add("--threads", type=numbers, metavar="N,...", default=[1, 2], help="on the CPU (default 1,2)")
+    add("--rounds", type=int, help="times that the engines take turns (default: 1 on a GPU, 3 on the CPU)")
+    add("--seconds", type=float, help="for each timing (default: 0.3 on a GPU, 1 on the CPU)")
+    add(
+        "--startup",
+        nargs="*",
+        metavar="NAME",
+        default=["mobilenetv2_100"],
+        help="models to time from process start",
+    )
+    add("--workers", type=int, default=len(os.sched_getaffinity(0)), help="processes that compile at once")
+    add(
+        "--tune-shared",
+        action="store_true",
+        help="let cuDNN pick algorithms on a busy card: quicker, less exact",
+    )
+    add("--time-limit", type=float, default=math.inf, metavar="S", help="then stop, and report what there is")
+    add("--reuse", type=Path, metavar="JSON", help="an earlier run, whose peers are not timed again")
+    add(
+        "--export-only",
+        action="store_true",
+        help="write the .tfuse files, and .onnx ones if an engine needs them",
+    )
+    add("--out", type=Path, default=Path("build/compare"), help="for results.json, .md and .png")
+    add("--cache", type=Path, default=Path("build/compare/models"), help="for the networks' files")
+    add("--command", default="build/tensorfuse")
+    return parser
+
+
+def parse_engines(words: list[str]) -> dict[str, list[int]]:
+    """Each engine's batches; none means all."""
+    engines = {}
+    for name, _, batches in (word.partition(":") for word in words):
+        if name not in report.ENGINES:
+            raise ValueError(f"{name!r} is not one of the engines: {', '.join(report.ENGINES)}")
+        engines[name] = numbers(batches) if batches else []
+    return engines
+
+
+def open_results(options: argparse.Namespace) -> Results:
+    saved = json.loads(options.reuse.read_text()) if options.reuse else {"about": {}, "rows": []}
+    about = saved["about"]
+    if options.engines != [] or not about:
+        found = ours.devices(options.command)
+        device = options.device or about.get("device") or ("cuda" if "cuda" in found else "cpu")
+        if device not in found:
+            raise ValueError(f"{options.command} finds no {device} device")
+        if about and about["hardware"] != found[device]:
+            raise ValueError(
+                f"{options.reuse} was measured on {about['hardware']}, and this is {found[device]}"
+            )
+        about = {
+            "device": device,
+            "hardware": found[device],
+            "version": ours.call(options.command, "--version").splitlines()[0],
+            "command": shlex.join(["python", "-m", "samples.compare", *sys.argv[1:]]),
+        }
+    results = Results(options.out / "results.json", about)
+    results.reuse(saved["rows"])
+    return results
+
+
+def plan(options: argparse.Namespace, results: Results) -> Schedule:
+    device = results.about["device"]
+    for name, value in DEFAULTS[device].items():
+        if getattr(options, name) is None or (name == "models" and not options.models):
+            setattr(options, name, value)
+    seconds = options.seconds or (0.3 if device == "cuda" else 1.0)
+    if min(options.workers, options.rounds, seconds, options.time_limit) <= 0:
+        raise ValueError("--workers, --rounds, --seconds and --time-limit must be above 0")
+    cases = [
+        Case(network, batch, threads)
+        for network, batches in parse_networks(options.models, options.batch).items()
+        for threads in (options.threads if device == "cpu" else [0])
+        for batch in batches
+    ]
+    setup = Setup(options.command, device, options.cache, seconds, options.tune_shared)
+    return Schedule(
+        setup, cases, parse_engines(options.engines), results, options.workers, options.time_limit
+    )
+
+
+def write_report(results: Results, folder: Path) -> None:
+    results.save()
+    text = report.markdown(results)
+    (folder / "results.md").write_text(text)
+    print(text, flush=True)
+    try:
+        report.chart(results, folder / "results.png")
+    except ModuleNotFoundError:
+        print("No chart: matplotlib is not installed.", file=sys.stderr)
+
+
+def main() -> int:
+    parser = make_parser()
+    options = parser.parse_args()
+    try:
+        results = open_results(options)
+        schedule = plan(options, results)
+        options.cache.mkdir(parents=True, exist_ok=True)
+        options.out.mkdir(parents=True, exist_ok=True)
+    except (OSError, RuntimeError, ValueError) as error:
+        parser.error(str(error))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    complete = False
+    try:
+        complete = schedule.export()
+        if options.export_only:
+            return 0 if complete else 1
+        schedule.measure(options.rounds, options.startup)
+    except KeyboardInterrupt:
+        complete = False
+    finally:
+        schedule.close()
+    write_report(results, options.out)
+    rows = [row for row in results.rows.values() if row["engine"] in ours.ENGINES]
+    return 0 if complete and all(row["status"] == "ok" for row in rows) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

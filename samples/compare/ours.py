@@ -1,0 +1,91 @@
+"""Measures TensorFuse, through its command."""
+
+import json
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .cases import Case, Row, Setup, process_memory
+
+ENGINES = ("tensorfuse", "unfused")
+
+
+def call(*command: object) -> str:
+    result = subprocess.run([str(word) for word in command], capture_output=True, text=True, check=False)
+    if result.returncode:
+        raise RuntimeError(result.stderr or f"exit status {result.returncode}")
+    return result.stdout
+
+
+def devices(command: str) -> dict[str, str]:
+    """The first device of each back end that has one."""
+    lines = [line.partition(": ") for line in reversed(call(command, "--version").splitlines())]
+    return {kind: name for kind, _, name in lines if kind in ("cpu", "cuda") and "no device" not in name}
+
+
+def _command(setup: Setup, verb: str, case: Case, engine: str) -> list[str]:
+    words = [setup.command, verb, str(setup.file(case.network, "tfuse")), "--device", setup.device]
+    words += ["--threads", str(case.threads)] if case.threads else []
+    return words + (["--no-fusion"] if engine == "unfused" else [])
+
+
+def _run(setup: Setup, case: Case, engine: str) -> tuple[Any, float]:
+    """The outputs for a full batch, and the seconds that the process took."""
+    with tempfile.TemporaryDirectory() as folder:
+        inputs, outputs = Path(folder, "in.npy"), Path(folder, "out.npy")
+        np.save(inputs, setup.inputs(case))
+        start = time.monotonic()
+        call(*_command(setup, "run", case, engine), inputs, "-o", outputs, "--batch", case.batch)
+        seconds = time.monotonic() - start
+        return np.load(outputs), seconds
+
+
+def check(setup: Setup, case: Case, engine: str) -> Row:
+    """All that needs no quiet machine: the error, and facts of the plan."""
+    plan = json.loads(call(*_command(setup, "inspect", case, engine), "--batch", case.batch, "--json"))
+    row = {
+        "error": setup.error(case, _run(setup, case, engine)[0]),
+        "launches": sum(len(layer["launches"]) for layer in plan["layers"]),
+    }
+    return row | ({"memory_bytes": sum(plan["memory"].values())} if setup.device == "cuda" else {})
+
+
+def _call_watching_memory(command: list[str]) -> tuple[str, int]:
+    """A child's rusage would count this process's memory too, so its peak is read while it runs."""
+    peak = 0
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        while True:
+            try:
+                output, errors = process.communicate(timeout=0.05)
+                break
+            except subprocess.TimeoutExpired:
+                peak = max(peak, process_memory(process.pid, "VmHWM"))
+    if process.returncode:
+        raise RuntimeError(errors or f"exit status {process.returncode}")
+    return output, peak
+
+
+def bench(setup: Setup, cases: list[Case], engine: str) -> list[Row]:
+    """Times cases that differ only in their batch, in one process."""
+    batches = ",".join(str(case.batch) for case in cases)
+    options = ["--batch", batches, "--seconds", str(setup.seconds), "--json"]
+    output, peak = _call_watching_memory(_command(setup, "bench", cases[0], engine) + options)
+    rows = []
+    for case, line in zip(cases, output.splitlines(), strict=True):
+        timing = json.loads(line)
+        row = {"p50_us": timing["median_us"], "p99_us": timing["p99_us"]}
+        if setup.device == "cpu":
+            row["memory_bytes"] = peak
+        elif not case.network.is_block:
+            row["end_to_end_p50_us"] = timing["end_to_end_us"]
+            row["end_to_end_p99_us"] = timing["end_to_end_p99_us"]
+        rows.append(row)
+    return rows
+
+
+def startup(setup: Setup, case: Case) -> Row:
+    return {"startup_s": round(_run(setup, case, "tensorfuse")[1], 3)}

@@ -1,0 +1,137 @@
+"""The jobs that workers run. Each imports only the framework that it measures."""
+
+import functools
+import importlib
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from .cases import Case, Network, Row, Setup, percentiles, process_memory, sample, wall_us
+from .pool import Link, describe
+
+PYTORCH = ("eager", "cudnn", "compiled", "compiled-mm", "autotuned")
+ENGINES = (*PYTORCH, "jax", "onnxruntime", "openvino", "tensorrt")
+
+
+class NotRun(Exception):
+    """The peer cannot run here, through no fault of its own."""
+
+
+@dataclass
+class Prepared:
+    outputs: Any  # a NumPy array, for Setup.inputs
+    time: Callable[[], Row]
+
+
+def applies(engine: str, network: Network, device: str) -> bool:
+    if engine == "autotuned":  # on a whole model it takes many minutes
+        return network.is_block and device == "cuda"
+    if engine == "jax":
+        return network.is_block or network.name.startswith(("mobilenetv1_", "mobilenetv2_"))
+    if engine.startswith("compiled"):
+        return not network.is_block
+    return device == {"cudnn": "cuda", "tensorrt": "cuda", "openvino": "cpu"}.get(engine, device)
+
+
+def _onnxruntime(setup: Setup, case: Case) -> Callable[[Any], Any]:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = case.threads
+    path = setup.file(case.network, f"{case.batch}.onnx")
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    return lambda inputs: session.run(None, {"input": inputs})[0]
+
+
+def _openvino(setup: Setup, case: Case) -> Callable[[Any], Any]:
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # or importing may report usage
+    import openvino
+
+    options = {
+        "INFERENCE_NUM_THREADS": case.threads,
+        "INFERENCE_PRECISION_HINT": "f32",  # it would take BF16 where the processor has it
+        "PERFORMANCE_HINT": "LATENCY",
+    }
+    path = setup.file(case.network, f"{case.batch}.onnx")
+    request = openvino.Core().compile_model(path, "CPU", options).create_infer_request()
+    return lambda inputs: request.infer([inputs], share_inputs=True, share_outputs=True)[0]
+
+
+def _prepare(link: Link, setup: Setup, case: Case, engine: str) -> Prepared:
+    if engine == "jax":
+        from . import jax_peer
+
+        return jax_peer.prepare(setup, case)
+    if setup.device == "cuda":
+        from . import gpu_peers
+
+        return gpu_peers.prepare(link, setup, case, engine)
+    if engine in PYTORCH:
+        from . import torch_peers
+
+        forward = torch_peers.on_arrays(setup, case, engine)
+    else:
+        forward = {"onnxruntime": _onnxruntime, "openvino": _openvino}[engine](setup, case)
+    inputs = setup.inputs(case)
+    return Prepared(
+        forward(inputs),
+        lambda: percentiles(sample(lambda: wall_us(lambda: forward(inputs)), setup.seconds / 2)),
+    )
+
+
+def _version(engine: str) -> str:
+    import_name = "torch" if engine in PYTORCH else engine
+    return f"{import_name} {importlib.import_module(import_name).__version__}"
+
+
+def _measure(link: Link, setup: Setup, case: Case, engine: str) -> Row:
+    interpreter, start = process_memory("self", "VmRSS"), time.monotonic()
+    prepared = _prepare(link, setup, case, engine)
+    row = {"prepare_s": round(time.monotonic() - start, 1), "version": _version(engine)}
+    row["error"] = setup.error(case, prepared.outputs)
+    with link.alone():
+        row |= prepared.time()
+    if setup.device == "cpu":
+        row["memory_bytes"] = process_memory("self", "VmHWM") - interpreter
+    return row
+
+
+def _attempt(link: Link, work: Callable[[], Row]) -> None:
+    try:
+        link.report({"status": "ok", **work()})
+    except ModuleNotFoundError as error:
+        link.report({"status": "not run", "note": f"{error.name} is not installed"})
+    except NotRun as error:
+        link.report({"status": "not run", "note": str(error)})
+    except Exception as error:
+        link.report({"status": "failed", "note": describe(error)})
+        link.spoiled = True
+
+
+def measure(link: Link, setup: Setup, case: Case, engines: list[str]) -> None:
+    for engine in engines:
+        _attempt(link, functools.partial(_measure, link, setup, case, engine))
+
+
+def first_answer(link: Link, setup: Setup, case: Case, engine: str, started: float) -> None:
+    """For a fresh process, asked for at `started` on the system's monotonic clock."""
+
+    def work() -> Row:
+        if engine == "eager":
+            from . import torch_peers
+
+            torch_peers.on_arrays(setup, case, engine)(setup.inputs(case))
+        else:
+            _prepare(link, setup, case, engine)
+        return {"startup_s": round(time.monotonic() - started, 3)}
+
+    _attempt(link, work)
+
+
+def export(link: Link, setup: Setup, network: Network, onnx_batches: list[int]) -> None:
+    from .export import export as export_network
+
+    export_network(setup, network, onnx_batches)
+    link.report({"status": "ok"})

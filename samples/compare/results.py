@@ -1,0 +1,71 @@
+"""The rows of a run. They are saved as they come, so that a run that is cut off loses none."""
+
+import json
+import math
+import statistics
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any
+
+from . import ours
+from .cases import BLOCKS, Row
+
+Key = tuple[str, int, int, str]
+
+
+def key_of(row: Row) -> Key:
+    return row["model"], row["batch"], row["threads"], row["engine"]
+
+
+class Results:
+    def __init__(self, path: Path, about: dict[str, Any]) -> None:
+        self.path, self.about = path, about
+        self.rows: dict[Key, Row] = {}
+        self._run = datetime.now(timezone.utc).isoformat(timespec="seconds")
+
+    def reuse(self, rows: list[Row]) -> None:
+        self.rows.update({key_of(row): row for row in rows})
+
+    def has_time(self, row: Row) -> bool:
+        return "p50_us" in self.rows.get(key_of(row), {})
+
+    def has_failed(self, row: Row) -> bool:
+        return self.rows.get(key_of(row), {}).get("status") == "failed"
+
+    def record(self, fields: Row) -> None:
+        """Adds to a row of this run, or replaces an earlier run's. A further timing is a round."""
+        row = self.rows.get(key_of(fields))
+        if row is None or row["run"] != self._run:
+            row = self.rows[key_of(fields)] = {"run": self._run}
+        if fields["status"] == "not run" and "p50_us" in row:
+            return  # the rounds so far stand
+        row.update(fields)
+        if row.get("error") == math.inf:
+            row["error"] = None  # JSON has no infinity
+        if "p50_us" in fields:
+            row["rounds_us"] = rounds = [*row.get("rounds_us", []), fields["p50_us"]]
+            row["p50_us"] = round(statistics.median(rounds), 2)
+        self._judge(row)
+        self.save()
+
+    def _bound(self, row: Row) -> float:
+        """TensorFuse's own bounds. A peer need only be clearly running the same network."""
+        on_cpu = self.about["device"] == "cpu"
+        if row["engine"] not in ours.ENGINES:
+            return 1e-3 if on_cpu else 5e-2
+        if on_cpu or row["model"] in BLOCKS:
+            return 1e-4 if on_cpu else 2e-3
+        peers = (self.rows.get((*key_of(row)[:3], engine), {}) for engine in ("eager", "cudnn"))
+        return max(1e-2, *(1.5 * (peer.get("error") or 0) for peer in peers))
+
+    def _judge(self, changed: Row) -> None:
+        for row in self.rows.values():
+            if key_of(row)[:3] == key_of(changed)[:3] and "error" in row and row["status"] in ("ok", "wrong"):
+                right = row["error"] is not None and row["error"] <= self._bound(row)
+                row["status"] = "ok" if right else "wrong"
+
+    def save(self) -> None:
+        partial = self.path.with_suffix(".partial")
+        rows = ",\n".join(json.dumps(row) for row in self.rows.values())
+        partial.write_text(f'{{"about": {json.dumps(self.about)},\n"rows": [\n{rows}\n]}}\n')
+        partial.replace(self.path)

@@ -1,0 +1,148 @@
+"""samples/compare: its pool, its arithmetic, and a whole small run where PyTorch is installed."""
+
+import importlib.util
+import json
+import math
+import os
+import subprocess
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+np = pytest.importorskip("numpy")
+
+from samples.compare import report  # noqa: E402
+from samples.compare.cases import Network, parse_networks, percentiles, relative_error  # noqa: E402
+from samples.compare.pool import Job, Pool  # noqa: E402
+from samples.compare.results import Results  # noqa: E402
+
+
+def run_jobs(jobs, workers, seconds=60):
+    rows = []
+    with closing(Pool(workers, time.monotonic() + seconds)) as pool:
+        pool.run(
+            [Job(function, arguments, [{"job": i}]) for i, (function, *arguments) in enumerate(jobs)],
+            rows.append,
+        )
+    return sorted(rows, key=lambda row: row["job"])
+
+
+def tick(link, log, stop):
+    while not stop.exists():
+        with log.open("a") as file:
+            file.write(".")
+        time.sleep(0.002)
+    link.report({"status": "ok"})
+
+
+def watch(link, log, stop):
+    while not log.exists():
+        time.sleep(0.01)
+    with link.alone():
+        time.sleep(0.1)
+        before = log.stat().st_size
+        time.sleep(0.2)
+        ticks = log.stat().st_size - before
+    stop.touch()
+    link.report({"ticks": ticks})
+
+
+def test_other_jobs_stand_still_while_one_is_alone(tmp_path):
+    files = tmp_path / "log", tmp_path / "stop"
+    rows = run_jobs([(tick, *files), (watch, *files)], 2)
+    assert rows == [{"job": 0, "status": "ok"}, {"job": 1, "ticks": 0}]
+
+
+def misbehave(link, how):
+    with link.alone():
+        if how == "crash":
+            os._exit(3)
+        if how == "raise":
+            raise ValueError("no luck")
+    if how == "hang":
+        time.sleep(60)
+    link.report({"status": "ok"})
+
+
+def test_a_failing_job_is_recorded_and_the_rest_run():
+    crashed, raised, sound = run_jobs([(misbehave, "crash"), (misbehave, "raise"), (misbehave, "")], 2)
+    assert crashed["status"] == "failed" and "status 3" in crashed["note"]
+    assert raised["status"] == "failed" and "no luck" in raised["note"]
+    assert sound["status"] == "ok"
+
+
+def test_the_time_limit_marks_what_is_left():
+    rows = run_jobs([(misbehave, "hang"), (misbehave, "")], 1, seconds=0.5)
+    assert [row["status"] for row in rows] == ["not run", "not run"]
+
+
+def test_names_sizes_and_batches():
+    networks = parse_networks(["resnet18", "resnet18:4", "a@96x64:2", "blocks:128", "uneven"], [1, 8])
+    assert networks[Network("resnet18")] == [1, 4, 8]
+    assert networks[Network("a", 96, 64)] == [2]
+    assert networks[Network("ir7")] == [128]
+    assert networks[Network("efficientnet_b2", 260, 260)] == [5, 50]
+    for word in "../x", "x:0", "x@0", "x:":
+        with pytest.raises(ValueError):
+            parse_networks([word], [1])
+
+
+def test_errors_and_percentiles():
+    want = np.float32([[3, 4]])
+    assert relative_error(np.float32([[3, 4], [3, 4 + 50**0.5]]), want) == pytest.approx(1)
+    assert relative_error(np.float32([[3, np.nan]]), want) == math.inf
+    assert percentiles(list(range(1, 201))) == {"p50_us": 100, "p99_us": 198}
+
+
+def gpu_results(folder, *timings):
+    about = {"device": "cuda", "hardware": "a card", "version": "1", "command": "compare"}
+    results = Results(folder / "results.json", about)
+    for model, engine, time_us, error in timings:
+        case = {"model": model, "batch": 1, "threads": 0, "engine": engine}
+        results.record({**case, "status": "ok", "p50_us": time_us, "p99_us": time_us, "error": error})
+    return results
+
+
+def test_speed_up_is_over_the_fastest_right_pytorch_path(tmp_path):
+    results = gpu_results(
+        tmp_path,
+        ("mobilenetv1_100", "tensorfuse", 10, 1e-3),
+        ("mobilenetv1_100", "cudnn", 40, 1e-3),
+        ("mobilenetv1_100", "compiled", 20, 1e-3),
+        ("mobilenetv1_100", "compiled-mm", 1, 0.9),
+        ("mobilenetv1_100", "jax", 5, 1e-3),
+        ("mobilenetv2_100", "tensorfuse", 10, 1.4e-2),
+        ("mobilenetv2_100", "cudnn", 80, 1e-2),
+        ("efficientnet_b0", "tensorfuse", 1, math.inf),
+        ("efficientnet_b0", "cudnn", 80, 1e-3),
+    )
+    text = report.markdown(results)
+    assert "| 2 of 6 separable models | batch 1 | PyTorch | **4.00x** | 2.00x |" in text
+    assert "tensorfuse: wrong" in text and "compiled-mm: wrong" in text
+    assert len(json.loads(results.path.read_text(), parse_constant=pytest.fail)["rows"]) == 9
+
+
+def compare(folder, *arguments):
+    command = Path(os.environ.get("BUILD", "build"), "tensorfuse")
+    places = ["--command", command, "--out", folder, "--cache", folder]
+    subprocess.run(
+        [sys.executable, "-m", "samples.compare", *places, *arguments], check=True, capture_output=True
+    )
+    return json.loads((folder / "results.json").read_text())["rows"]
+
+
+def test_saved_results_are_redrawn(tmp_path):
+    saved = gpu_results(tmp_path, ("ir7", "tensorfuse", 10, 1e-4), ("ir7", "autotuned", 30, 1e-4))
+    assert len(compare(tmp_path, "--reuse", saved.path, "--engines")) == 2
+    assert "**3.00x**" in (tmp_path / "results.md").read_text()
+
+
+def test_a_whole_run_on_the_cpu(tmp_path):
+    if not all(map(importlib.util.find_spec, ["timm", "onnx", "onnxruntime"])):
+        pytest.skip("needs timm, onnx and onnxruntime")
+    quick = ["--device", "cpu", "--threads", "1", "--rounds", "1", "--seconds", "0.05"]
+    rows = compare(tmp_path, "ir7:2", *quick, "--engines", "tensorfuse", "onnxruntime")
+    assert [(row["status"], row["p50_us"] > 0) for row in rows] == [("ok", True)] * 2
