@@ -18,7 +18,7 @@ import signal
 import sys
 from pathlib import Path
 
-from . import ours, report
+from . import ours, peers, report
 from .cases import SUITES, Case, Setup, numbers, parse_networks
 from .results import Results
 from .schedule import Schedule
@@ -27,7 +27,7 @@ DEFAULTS = {
     "cuda": {
         "models": list(SUITES),
         "batch": [1, 8, 32, 128],
-        "engines": [engine for engine in report.ENGINES if engine != "openvino"],
+        "engines": ["tensorfuse", "unfused:1,128", *peers.ENGINES],
         "rounds": 1,
     },
     "cpu": {

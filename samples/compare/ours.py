@@ -45,13 +45,12 @@ def _run(setup: Setup, case: Case, engine: str) -> tuple[Any, float]:
 
 
 def check(setup: Setup, case: Case, engine: str) -> Row:
-    """All that needs no quiet machine: the error, and facts of the plan."""
-    plan = json.loads(call(*_command(setup, "inspect", case, engine), "--batch", case.batch, "--json"))
-    row = {
-        "error": setup.error(case, _run(setup, case, engine)[0]),
-        "launches": sum(len(layer["launches"]) for layer in plan["layers"]),
-    }
-    return row | ({"memory_bytes": sum(plan["memory"].values())} if setup.device == "cuda" else {})
+    """All that needs no quiet machine: the error, and the memory on a GPU."""
+    row = {"error": setup.error(case, _run(setup, case, engine)[0])}
+    if setup.device == "cuda" and engine == "tensorfuse" and not case.network.is_block:
+        plan = json.loads(call(*_command(setup, "inspect", case, engine), "--batch", case.batch, "--json"))
+        row["memory_bytes"] = plan["memory"]["own"] + plan["memory"]["shared"]
+    return row
 
 
 def _call_watching_memory(command: list[str]) -> tuple[str, int]:
