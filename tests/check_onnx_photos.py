@@ -2,8 +2,8 @@
 
     python tests/check_onnx_photos.py DATA [--device cuda] [--command build/tensorfuse]
 
-DATA holds mobilenet_v1_025_128.onnx (Keras Applications' MobileNetV1 0.25), photos/, and photos.jsonl with a line
-per photo: {"file", "top": the five best classes, "logits": theirs}. Needs NumPy and Pillow.
+DATA holds mobilenet_v1_025_128.onnx (Keras Applications' MobileNetV1 0.25), photos/, and photos.jsonl with
+a line per photo: {"file", "top": the five best classes, "logits": theirs}. Needs NumPy and Pillow.
 """
 
 import argparse
@@ -24,7 +24,9 @@ def prepare(path):
     picture = Image.open(path).convert("RGB")
     width, height = (RESIZE * side // min(picture.size) for side in picture.size)
     left, top = round((width - SIZE) / 2), round((height - SIZE) / 2)
-    picture = picture.resize((width, height), Image.Resampling.BILINEAR).crop((left, top, left + SIZE, top + SIZE))
+    picture = picture.resize((width, height), Image.Resampling.BILINEAR).crop(
+        (left, top, left + SIZE, top + SIZE)
+    )
     return np.float32(picture).transpose(2, 0, 1) / 127.5 - 1
 
 
@@ -34,7 +36,9 @@ def report(passed, text):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("data", type=Path)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--command", default="build/tensorfuse")
@@ -46,16 +50,14 @@ def main():
         line = [options.command, action, options.data / MODEL, *words, "--device", device]
         return subprocess.run(line, stdout=subprocess.PIPE, text=True, check=True).stdout
 
-    settings = f"--mean 0.5,0.5,0.5 --std 0.5,0.5,0.5 --resize {RESIZE} --interpolation bilinear --crop center"
+    settings = (
+        f"--mean 0.5,0.5,0.5 --std 0.5,0.5,0.5 --resize {RESIZE} --interpolation bilinear --crop center"
+    )
     lines = tensorfuse("classify", *photos, "--json", *settings.split()).splitlines()
     same = np.array([json.loads(line)["top"][0]["index"] for line in lines]) == [a["top"][0] for a in answers]
     clear = np.array([answer["logits"][0] - answer["logits"][1] > CLEAR_MARGIN for answer in answers])
-    results = [
-        report(
-            same[clear].all(),
-            f"top-1 agrees on {same[clear].sum()} of {clear.sum()} clear photos, and {same.sum()} of all {len(same)}",
-        )
-    ]
+    counts = f"{same[clear].sum()} of {clear.sum()} clear photos, and {same.sum()} of all {len(same)}"
+    results = [report(same[clear].all(), f"top-1 agrees on {counts}")]
 
     with tempfile.TemporaryDirectory() as scratch:
         given, got = Path(scratch, "in.npy"), Path(scratch, "out.npy")

@@ -3,8 +3,8 @@
     python tests/compare_onnx.py export CACHE [NAME...]
     python tests/compare_onnx.py check CACHE [NAME...] [--command build/tensorfuse] [--device cuda]
 
-`export` needs torch, torchvision, timm, onnxscript, onnxruntime and scikit-image, and takes some minutes. `check` needs NumPy
-alone. A NAME is a timm architecture, or torchvision/ARCHITECTURE.
+`export` needs torch, torchvision, timm, onnxscript, onnxruntime and scikit-image, and takes some minutes.
+`check` needs NumPy alone. A NAME is a timm architecture, or torchvision/ARCHITECTURE.
 """
 
 import argparse
@@ -17,13 +17,20 @@ from pathlib import Path
 import numpy as np
 
 # The architectures of models/: each must also run on the same kernels as its timm checkpoint does.
-FAMILIES = """convnext_atto mobilenetv3_small_100 tf_efficientnet_b0 convnextv2_atto convnext_tiny convnextv2_tiny
-resnet18 mobilenetv1_100 mobilenetv2_100 mobilenetv3_large_100 mobilenetv4_conv_small efficientnet_b0
-efficientnet_lite0 regnetx_002 regnety_002 resnext50_32x4d legacy_xception tf_efficientnetv2_s""".split()
-TORCHVISION = "shufflenet_v2_x1_0 squeezenet1_1 googlenet mnasnet1_0 inception_v3 densenet121 vgg11".split()
-NETWORKS = FAMILIES + [f"torchvision/{name}" for name in TORCHVISION]
+FAMILIES = """
+    convnext_atto convnext_tiny convnextv2_atto convnextv2_tiny efficientnet_b0 efficientnet_lite0
+    legacy_xception mobilenetv1_100 mobilenetv2_100 mobilenetv3_large_100 mobilenetv3_small_100
+    mobilenetv4_conv_small regnetx_002 regnety_002 resnet18 resnext50_32x4d tf_efficientnet_b0
+    tf_efficientnetv2_s
+"""
+OTHERS = """
+    torchvision/densenet121 torchvision/googlenet torchvision/inception_v3 torchvision/mnasnet1_0
+    torchvision/shufflenet_v2_x1_0 torchvision/squeezenet1_1 torchvision/vgg11
+    cs3darknet_focus_s dpn48b eca_nfnet_l0 fasternet_t0 ghostnet_100 inception_next_atto inception_v4
+    legacy_seresnet18 resnest14d resnetv2_18 rexnet_100 selecsls42 skresnet18
+"""
 
-SIZES = {"torchvision/inception_v3": 139, "torchvision/vgg11": 224}
+SIZES = {"inception_v4": 107, "torchvision/inception_v3": 139, "torchvision/vgg11": 224}
 DEFAULT_SIZE = 96
 
 # Each exporter as it comes, and at its most roundabout: opset 11 has no GELU, hard-swish or LayerNorm.
@@ -46,7 +53,12 @@ def photos(height, width):
     import skimage.data
     from PIL import Image
 
-    pictures = [skimage.data.astronaut(), skimage.data.chelsea(), skimage.data.coffee(), skimage.data.rocket()]
+    pictures = [
+        skimage.data.astronaut(),
+        skimage.data.chelsea(),
+        skimage.data.coffee(),
+        skimage.data.rocket(),
+    ]
     pixels = np.stack([np.asarray(Image.fromarray(p).resize((width, height))) for p in pictures])
     return np.ascontiguousarray((pixels.transpose(0, 3, 1, 2) / 255 - 0.45) / 0.25, dtype=np.float32)
 
@@ -117,7 +129,7 @@ def export(name, folder):
         want = model(images).numpy()
     np.save(folder / "input.npy", images.numpy())
     np.save(folder / "want.npy", want)
-    if name in FAMILIES:
+    if name in FAMILIES.split():
         save_timm_checkpoint(model, name, size, folder / "timm")
     for exporter, settings in EXPORTERS.items():  # at batch 1, while `check` runs four images at once
         path = folder / f"{exporter}.onnx"
@@ -169,17 +181,19 @@ def check(options, folder, exporter):
     if (folder / "timm").exists():
         ours, theirs = kernels(options, model), kernels(options, folder / "timm")
         if ours != theirs:
-            first = next((pair for pair in zip(ours, theirs) if pair[0] != pair[1]), "the end")
+            first = next((pair for pair in zip(ours, theirs, strict=False) if pair[0] != pair[1]), "the end")
             raise RuntimeError(f"{report}; {len(ours)} layers, {len(theirs)} from timm, differing at {first}")
         report += f", the same {len(ours)} layers as from timm"
     return report
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("action", choices=["export", "check"])
     parser.add_argument("cache", type=Path)
-    parser.add_argument("names", nargs="*", default=NETWORKS)
+    parser.add_argument("names", nargs="*", default=(FAMILIES + OTHERS).split())
     parser.add_argument("--command", default="build/tensorfuse")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--precision", choices=list(BOUNDS), default="fp32")

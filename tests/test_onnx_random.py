@@ -1,4 +1,4 @@
-"""Seeded chains of reshapes, transposes, slices and layers: each agrees with ONNX Runtime or is refused."""
+"""Seeded chains of reshapes, slices and layers: each agrees with ONNX's reference or is refused."""
 
 import math
 import subprocess
@@ -7,7 +7,7 @@ import pytest
 
 from tests.command import COMMAND, np, onnx
 
-onnxruntime = pytest.importorskip("onnxruntime")
+reference = pytest.importorskip("onnx.reference")
 CHAINS, BATCH = 400, 2
 
 
@@ -73,7 +73,9 @@ def scale(chain):
 
 def combine(chain):
     def fits(shape):
-        return len(shape) == len(chain.shape) and all(a == b or 1 in (a, b) for a, b in zip(shape, chain.shape))
+        return len(shape) == len(chain.shape) and all(
+            a == b or 1 in (a, b) for a, b in zip(shape, chain.shape, strict=True)
+        )
 
     other = chain.pick([name for name, shape in chain.values.items() if fits(shape)])
     chain.add(chain.pick(["Add", "Sub", "Mul"]), np.maximum(chain.shape, chain.values[other]), other)
@@ -90,7 +92,9 @@ def cut(chain):
     start, end = int(chain.random.integers(chain.shape[axis])), chain.pick([-1, 99, 2, -99])
     count = len(range(chain.shape[axis])[start:end:step])
     if count:
-        chain.add("Slice", chain.resized(axis, count), *(chain.constant([i]) for i in (start, end, axis, step)))
+        chain.add(
+            "Slice", chain.resized(axis, count), *(chain.constant([i]) for i in (start, end, axis, step))
+        )
 
 
 def gather(chain):
@@ -115,7 +119,9 @@ def normalise(chain):
     axis, shape = chain.axis(), chain.shape
     operator = chain.pick(["Softmax", "LayerNormalization", "BatchNormalization", "Tanh"])
     if operator == "LayerNormalization":
-        chain.add(operator, shape, chain.weight(*shape[axis:]), chain.weight(*shape[axis:]), axis=axis, epsilon=0.1)
+        chain.add(
+            operator, shape, chain.weight(*shape[axis:]), chain.weight(*shape[axis:]), axis=axis, epsilon=0.1
+        )
     elif operator == "BatchNormalization":
         chain.add(operator, shape, *(chain.weight(shape[1]) for _ in range(4)))
     else:
@@ -134,7 +140,22 @@ def conv(chain):
         chain.add("Conv", chain.resized(1, outputs), weight, pads=[1] * 2 * axes)
 
 
-STEPS = [reshape, reshape, transpose, transpose, scale, combine, concat, cut, gather, pad, reduce, normalise, matmul, conv]
+STEPS = [
+    reshape,
+    reshape,
+    transpose,
+    transpose,
+    scale,
+    combine,
+    concat,
+    cut,
+    gather,
+    pad,
+    reduce,
+    normalise,
+    matmul,
+    conv,
+]
 
 
 def build(seed):
@@ -145,14 +166,13 @@ def build(seed):
         chain.pick(STEPS)(chain)
     # A matrix reads any order of the elements, so that a wrong order shows and is not just refused.
     chain.add("Flatten", [1, math.prod(chain.shape)])
-    chain.add("MatMul", [1, 8], chain.constant(chain.random.normal(0, 1, (chain.shape[1], 8)).astype(np.float32)))
+    chain.add(
+        "MatMul", [1, 8], chain.constant(chain.random.normal(0, 1, (chain.shape[1], 8)).astype(np.float32))
+    )
     return chain
 
 
 def test_random_chains_are_right_or_refused(tmp_path):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
     model, given, got = tmp_path / "chain.onnx", tmp_path / "in.npy", tmp_path / "out.npy"
     right = 0
     for seed in range(CHAINS):
@@ -166,7 +186,7 @@ def test_random_chains_are_right_or_refused(tmp_path):
         if done.returncode:
             assert done.returncode == 1 and "unsupported operators" in done.stderr, story
             continue
-        session = onnxruntime.InferenceSession(model, options)
+        session = reference.ReferenceEvaluator(chain.model())
         want = np.concatenate([session.run(None, {"x": image[None]})[0] for image in images])
         assert np.linalg.norm(np.load(got) - want) <= 1e-4 * max(np.linalg.norm(want), 1), story
         right += 1

@@ -51,6 +51,7 @@ TEST(onnx_refuses_what_would_mean_something_else) {
         {"y = Softmax x axis=0", "only over the channels"},
         {"y = ReduceMean x [0,2,3]", "over the batch"},
         {"y = Concat x x axis=0", "only along the channels"},
+        {"r = Reshape x [1,2,2,15]; y = Softmax r axis=2", "only over the channels"},
         {"y = Concat x x axis=2", "only along the channels"},
         {"y = Add x <3,5>", "from channel to channel"},
         {"y = MatMul x <5,2>", "only over the channels"},
@@ -126,7 +127,7 @@ TEST(onnx_damage_is_an_error) {
     int silent = 0, imported = 0;
     uint64_t seed = 1;
     for (int trial = 0; trial < 3000; trial++) {
-        char *byte = &model.data[random_bits(&seed) % model.size], old = *byte;
+        char *byte = &model.data[random_bits(&seed) * model.size >> 32], old = *byte;
         *byte = (char)(old ^ 1 << random_bits(&seed) % 8);
         tfuse_fail(TFUSE_FAULT_ARGUMENT, "no message");
         tfuse_graph *graph = tfuse_import_onnx_memory(model.data, model.size, NULL, 0, 0);

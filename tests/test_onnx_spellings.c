@@ -291,6 +291,20 @@ TEST(onnx_rearrangements_give_these_values) {
          "conv",
          4,
          {100, 210, 321, 32}},
+        {{"1,2", "a = Mul x 3.0; u = Unsqueeze x [1]; v = Unsqueeze a [1]; s = Concat u v u axis=1; y = "
+                 "ReduceSum s [1] keepdims=0"},
+         NULL,
+         2,
+         {0, 5}},
+        {{"1,4", "m = Mul x 0.54930614; r = Reshape m [1,2,2]; s = Softmax r axis=1; y = Flatten s"},
+         "conv sigmoid",
+         4,
+         {0.25F, 0.25F, 0.75F, 0.75F}},
+        {{"1,2", "r = Reshape [1.0,5.0] [1,1,2]; n m v = BatchNormalization r [2.0] [1.0] [0.0] [1.0] "
+                 "epsilon=12.0 training_mode=1; w = Flatten n; y = Add x w"},
+         "affine",
+         2,
+         {0, 3}},
         // PyTorch's rules: no window starts in the padding at the end, and ceil mode's overhang never counts.
         {{"1,1,1,5", "y = MaxPool x kernel_shape=[1,2] strides=[1,2] pads=[0,1,0,1] ceil_mode=1"},
          "pool",

@@ -134,6 +134,8 @@ double *onnx_new_constant(const onnx_call *call, onnx_type type, onnx_dims dims,
 tfuse_weight *onnx_weight(const onnx_call *call, int rank, const int64_t *dims, const onnx_constant *values);
 tfuse_weight *onnx_channel_weight(const onnx_call *call, int channels);
 
+tfuse_node onnx_pointwise(const tfuse_weight *weight, const tfuse_weight *bias); // a 1 x 1 convolution
+
 // Appends a node that is named after the call. Returns its index, or -1.
 int onnx_add_node(const onnx_call *call, tfuse_node node);
 

@@ -28,6 +28,11 @@ tfuse_weight *onnx_channel_weight(const onnx_call *call, int channels) {
     return onnx_weight(call, 1, (int64_t[]){channels}, NULL);
 }
 
+tfuse_node onnx_pointwise(const tfuse_weight *weight, const tfuse_weight *bias) {
+    tfuse_conv conv = {.window = tfuse_window_square(1, 1, 0), .groups = 1, .weight = weight, .bias = bias};
+    return (tfuse_node){.op = &tfuse_op_conv, .input_count = 1, .conv = conv};
+}
+
 int onnx_add_node(const onnx_call *call, tfuse_node node) {
     snprintf(node.name, sizeof node.name, "%s", onnx_show(call->label.name).text);
     return tfuse_graph_add_node(call->converter->graph, &node);

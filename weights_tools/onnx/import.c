@@ -67,17 +67,19 @@ static bool read_input_dims(wire_bytes input, onnx_dims *dims) {
         if (size > (dim ? TFUSE_MAX_CHANNELS : TFUSE_MAX_BATCH))
             return tfuse_fail(TFUSE_FAULT_LIMIT, "its dimension %d, %" PRId64 ", is past the limit", dim,
                               size);
+        if (dim && !size && wire_count(field.bytes, DIM_SIZE))
+            return onnx_refuse("its dimension %d is empty", dim);
         dims->size[dim] = size > 0 ? size : OPEN;
     }
     return true;
 }
 
 static bool moves_last_to_second(onnx_converter *converter, wire_bytes transpose) {
-    static const double order[] = {0, 3, 1, 2};
+
     onnx_constant perm;
     return onnx_read_numbers(&converter->source, wire_get(transpose, NODE_ATTRIBUTE).bytes, ATTRIBUTE_INTS,
                              ONNX_INT64, &perm) &&
-           perm.dims.size[0] == 4 && memcmp(perm.data, order, sizeof order) == 0;
+           perm.dims.size[0] == 4 && onnx_integer(&perm, 1) == 3 && onnx_integer(&perm, 2) == 1;
 }
 
 // ONNX convolves channels first, so a channels-last input meets a Transpose before any window; with one

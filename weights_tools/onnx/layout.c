@@ -23,9 +23,9 @@ static void append_dim(onnx_layout *layout, int dim, const onnx_layout *source, 
     }
 }
 
-// Leaves room for the one piece that each axis of extent 1 may gain later.
+// Leaves room for the one piece that each dimension of size 1 may gain later.
 static bool has_room(const onnx_layout *layout) {
-    return layout->piece_count <= ONNX_MAX_PIECES - AXES;
+    return layout->piece_count <= ONNX_MAX_PIECES - ONNX_MAX_RANK;
 }
 
 onnx_layout onnx_layout_plain(int batch, tfuse_shape shape, int rank) {
@@ -99,18 +99,40 @@ void onnx_layout_locate(const onnx_layout *layout, int dim, size_t index, int at
     }
 }
 
-void onnx_layout_assign(onnx_layout *layout, int dim, onnx_axis axis, int extent) {
+static void replace_dim(onnx_layout *layout, onnx_piece piece) {
     const onnx_layout old = *layout;
-    for (int i = 0; i < old.piece_count; i++)
-        if (old.pieces[i].dim == dim) layout->extent[old.pieces[i].axis] = 1;
-    layout->dims.size[dim] = extent;
-    if (extent > 1) layout->extent[axis] = extent;
+    layout->dims.size[piece.dim] = piece.size;
     layout->piece_count = 0;
-    for (int other = 0; other < old.dims.rank; other++)
-        if (other == dim)
-            append(layout, (onnx_piece){dim, axis, extent, 1});
+    for (int dim = 0; dim < old.dims.rank; dim++) {
+        if (dim == piece.dim)
+            append(layout, piece);
         else
-            append_dim(layout, other, &old, other);
+            append_dim(layout, dim, &old, dim);
+    }
+}
+
+void onnx_layout_assign(onnx_layout *layout, int dim, onnx_axis axis, int extent) {
+    for (int i = 0; i < layout->piece_count; i++)
+        if (layout->pieces[i].dim == dim) layout->extent[layout->pieces[i].axis] = 1;
+    if (extent > 1) layout->extent[axis] = extent;
+    replace_dim(layout, (onnx_piece){dim, axis, extent, 1});
+}
+
+const onnx_piece *onnx_layout_branches(const onnx_layout *layout, unsigned dims) {
+    const onnx_piece *found = NULL;
+    for (int i = 0; i < layout->piece_count; i++) {
+        if (!(dims & ONNX_BIT(layout->pieces[i].dim))) continue;
+        if (found) return NULL;
+        found = &layout->pieces[i];
+    }
+    return found && found->axis == AXIS_C && found->size * found->step == layout->extent[AXIS_C] ? found
+                                                                                                 : NULL;
+}
+
+void onnx_layout_set_branches(onnx_layout *layout, int dim, int count) {
+    int width = layout->extent[AXIS_C] / (int)layout->dims.size[dim];
+    layout->extent[AXIS_C] = count * width;
+    replace_dim(layout, (onnx_piece){dim, AXIS_C, count, width});
 }
 
 bool onnx_layout_reshape(onnx_layout *layout, const onnx_dims *dims) {

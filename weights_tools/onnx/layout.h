@@ -14,7 +14,7 @@
 #include "weights_tools/onnx/constant.h"
 
 typedef enum { AXIS_N, AXIS_C, AXIS_H, AXIS_W, AXES } onnx_axis;
-enum { ONNX_MAX_PIECES = 16 };
+enum { ONNX_MAX_PIECES = 20 };
 
 // The digit (coordinate / step) % size of a coordinate along an axis.
 typedef struct {
@@ -58,6 +58,13 @@ void onnx_layout_locate(const onnx_layout *layout, int dim, size_t index, int at
 // Makes the dimension the axis, with a new extent. Whatever the dimension held must be whole axes, which get
 // extent 1.
 void onnx_layout_assign(onnx_layout *layout, int dim, onnx_axis axis, int extent);
+
+// Split attention views the channels as branches, [N, branches, C / branches, H, W]. This gives the piece of
+// the branches, if that is all that the dimensions hold, or else NULL.
+const onnx_piece *onnx_layout_branches(const onnx_layout *layout, unsigned dims);
+
+// Makes a dimension of branches, or one of size 1, hold that many branches.
+void onnx_layout_set_branches(onnx_layout *layout, int dim, int count);
 
 // `dims` has the same count. It fails if a dimension would cut an axis unevenly.
 bool onnx_layout_reshape(onnx_layout *layout, const onnx_dims *dims);

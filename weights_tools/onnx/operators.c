@@ -13,7 +13,8 @@ static const onnx_operator operators[] = {
     {"GlobalMaxPool", 1, 1, "", NULL, onnx_global_pool, DO_MAX},
     {"GlobalAveragePool", 1, 1, "", NULL, onnx_global_pool, DO_MEAN},
 
-    {"BatchNormalization", 5, 5, "epsilon is_test momentum spatial training_mode", NULL, onnx_batch_norm},
+    {"BatchNormalization", 5, 5, "epsilon is_test momentum spatial training_mode", onnx_fold_batch_norm,
+     onnx_batch_norm},
     {"LayerNormalization", 2, 3, "axis epsilon stash_type", NULL, onnx_layer_norm},
     {"Softmax", 1, 1, "axis", NULL, onnx_softmax},
     {"ReduceMean", 1, 2, REDUCE, onnx_fold_reduce, onnx_reduce, DO_MEAN},
@@ -89,7 +90,7 @@ static const onnx_operator operators[] = {
     {"SequenceConstruct", 1, ANY_COUNT, "", onnx_sequence, onnx_sequence},
     {"SequenceInsert", 2, 3, "", onnx_sequence_insert, onnx_sequence_insert, 0, READS_SEQUENCE},
     {"SequenceAt", 2, 2, "", onnx_sequence_at, onnx_sequence_at, 0, READS_SEQUENCE},
-    {"SplitToSequence", 2, 2, "axis keepdims", onnx_split_to_sequence, onnx_split_to_sequence},
+    {"SplitToSequence", 1, 2, "axis keepdims", onnx_split_to_sequence, onnx_split_to_sequence},
     {"ConcatFromSequence", 1, 1, "axis new_axis", onnx_concat_sequence, onnx_concat_sequence, 0,
      READS_SEQUENCE},
 };

@@ -69,7 +69,7 @@ onnx_handler onnx_slice, onnx_split, onnx_split_to_sequence, onnx_gather, onnx_c
 onnx_handler onnx_unary, onnx_binary, onnx_power, onnx_bound, onnx_clip, onnx_activation, onnx_prelu;
 
 // statistics.c
-onnx_handler onnx_reduce, onnx_batch_norm, onnx_layer_norm, onnx_softmax;
+onnx_handler onnx_reduce, onnx_batch_norm, onnx_fold_batch_norm, onnx_layer_norm, onnx_softmax;
 
 // windows.c
 onnx_handler onnx_conv, onnx_pool, onnx_global_pool, onnx_matmul;

@@ -40,6 +40,11 @@ static const onnx_value *join_constants(const onnx_call *call, const onnx_value 
     return result;
 }
 
+// Whether growing along the dimension appends channels: it is the channels, their branches, or new (a stack).
+static bool leads_channels(const onnx_layout *view, int dim) {
+    return onnx_layout_branches(view, ONNX_BIT(dim)) || (dim > 0 && view->dims.size[dim] == 1);
+}
+
 static const onnx_value *refuse_join(void) {
     tfuse_fail(TFUSE_FAULT_UNSUPPORTED,
                "only along the channels of tensors that all depend on the model's input");
@@ -53,11 +58,10 @@ static const onnx_value *join_tensors(const onnx_call *call, const onnx_value *c
     for (int i = 0; i < count; i++) {
         const onnx_value *part = parts[i];
         if (part->kind != VALUE_TENSOR) return refuse_join();
-        if (!onnx_layout_dim_is(&part->layout, dim, AXIS_C) && !(part = onnx_flattened(call, part)))
-            return NULL;
-        if (!onnx_layout_dim_is(&part->layout, dim, AXIS_C)) return refuse_join();
+        if (!leads_channels(&part->layout, dim) && !(part = onnx_flattened(call, part))) return NULL;
+        if (!leads_channels(&part->layout, dim)) return refuse_join();
         onnx_layout rest = part->layout;
-        onnx_layout_assign(&rest, dim, AXIS_C, 1);
+        onnx_layout_set_branches(&rest, dim, 1);
         if (i && !onnx_layout_equal(&rest, &layout)) return refuse_join();
         layout = rest;
 
@@ -68,7 +72,7 @@ static const onnx_value *join_tensors(const onnx_call *call, const onnx_value *c
         if ((node.inputs[node.input_count++] = onnx_term_node(call, part->term)) < 0) return NULL;
     }
     onnx_term *term = onnx_term_layer(call, onnx_add_node(call, node));
-    if (term) onnx_layout_assign(&layout, dim, AXIS_C, term->shape.c);
+    if (term) onnx_layout_set_branches(&layout, dim, term->shape.c / layout.extent[AXIS_C]);
     return onnx_tensor(call, term, &layout);
 }
 
@@ -231,6 +235,7 @@ bool onnx_split_to_sequence(onnx_call *call) {
     int dim;
     if (!onnx_dim(onnx_int(call, "axis", 0), dims->rank, &dim) || !onnx_parameter(call, "split", 1, &sizes))
         return false;
+    if (!sizes) return onnx_refuse("without sizes");
     int64_t even = sizes->dims.rank ? 1 : onnx_integer(sizes, 0);
     if (even < 1) return onnx_invalid("its parts have the size %" PRId64, even);
     int64_t count =

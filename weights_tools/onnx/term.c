@@ -71,8 +71,8 @@ static bool lower_channel_mean(const onnx_call *call, onnx_term *term) {
     tfuse_weight *weight = onnx_weight(call, 4, (int64_t[]){1, channels, 1, 1}, NULL);
     if (!weight) return false;
     for (int c = 0; c < channels; c++) weight->data[c] = 1.0F / (float)channels;
-    tfuse_node node = {.op = &tfuse_op_conv, .input_count = 1, .inputs = {term->a->node}};
-    node.conv = (tfuse_conv){.window = tfuse_window_square(1, 1, 0), .groups = 1, .weight = weight};
+    tfuse_node node = onnx_pointwise(weight, NULL);
+    node.inputs[0] = term->a->node;
     return set_node(term, onnx_add_node(call, node));
 }
 

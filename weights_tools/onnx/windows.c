@@ -75,9 +75,7 @@ static bool conv_along_channels(onnx_call *call, tfuse_conv line) {
             if (in >= 0 && in < channels) band->data[(size_t)out * channels + in] = line.weight->data[tap];
         }
     }
-    tfuse_node node = {.op = &tfuse_op_conv};
-    node.conv =
-        (tfuse_conv){.window = tfuse_window_square(1, 1, 0), .groups = 1, .weight = band, .bias = bias};
+    tfuse_node node = onnx_pointwise(band, bias);
     onnx_layout_assign(&layout, 2, AXIS_C, output.w);
     return onnx_return(call, onnx_tensor(call, onnx_emit(call, node, call->inputs[0]->term), &layout));
 }
