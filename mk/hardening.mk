@@ -1,0 +1,50 @@
+# `make fuzz` runs each libFuzzer target of tests/fuzz/ under AddressSanitizer and UBSan; `make fuzz-model`
+# runs one. `make check-threads` runs the tests of threads under ThreadSanitizer. Both need clang.
+FUZZ_SECONDS ?= 600
+FUZZ_TARGETS := model safetensors onnx architecture npy exif
+FUZZ_BUILD := $(BUILD)/fuzz
+FUZZ_FLAGS := -O1 -g -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all
+ONNX_CASES ?= /usr/share/libonnx-testdata/data
+
+# tests/test_allocation.c stands between the library and the allocator.
+TEST_LDFLAGS += $(foreach name,malloc calloc realloc posix_memalign aligned_alloc strdup free,-Wl,--wrap=$(name))
+
+# tests/test_embedding.c is a CUDA program in its own right, and can pretend to another card.
+ifeq ($(CUDA),1)
+$(call objects,tests/test_embedding.c): PROJECT_FLAGS += -DTFUSE_TEST_WITH_CUDA_RUNTIME \
+    $(addprefix -isystem ,$(filter-out /usr/include,$(wildcard $(CUDA_ROOT)/include $(CUDA_ROOT)/targets/*/include)))
+TEST_LDFLAGS += -Wl,--wrap=tfuse_cuda_count_devices,--wrap=tfuse_cuda_describe
+endif
+
+.PHONY: fuzz fuzzers check-threads $(FUZZ_TARGETS:%=fuzz-%)
+fuzz: $(FUZZ_TARGETS:%=fuzz-%)
+
+fuzzers:
+	$(MAKE) BUILD=$(FUZZ_BUILD) CUDA=0 CC=clang CFLAGS='$(FUZZ_FLAGS)' \
+	    $(FUZZ_TARGETS:%=$(FUZZ_BUILD)/fuzz_%) $(FUZZ_BUILD)/corpus/seeded
+
+# An input that fails is left in $(FUZZ_BUILD); give it to the target's program to see the fault again.
+$(FUZZ_TARGETS:%=fuzz-%): fuzz-%: fuzzers
+	$(FUZZ_BUILD)/fuzz_$* -max_total_time=$(FUZZ_SECONDS) -max_len=32768 -timeout=120 -verbosity=0 \
+	    -print_final_stats=1 -artifact_prefix=$(FUZZ_BUILD)/$*- $(FUZZ_BUILD)/corpus/$*
+
+FUZZ_OBJECTS := $(call objects,tests/random.c tests/sketch.c tests/fuzz/fuzz.c) $(TOOL_OBJECTS) $(LIBRARY_OBJECTS)
+
+$(FUZZ_TARGETS:%=$(BUILD)/fuzz_%): $(BUILD)/fuzz_%: $(BUILD)/tests/fuzz/%.c.o $(FUZZ_OBJECTS)
+	$(CC) $(CFLAGS) $(LDFLAGS) -fsanitize=fuzzer $^ $(LIBS) -o $@
+$(addprefix $(BUILD)/fuzz_,model safetensors architecture): $(call objects,tests/fuzz/numbers.c)
+$(BUILD)/fuzz_npy: $(call objects,samples/cli/npy.c)
+
+$(BUILD)/seeds: $(call objects,tests/fuzz/seeds.c) $(FUZZ_OBJECTS)
+	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LIBS) -o $@
+
+$(BUILD)/corpus/seeded: $(BUILD)/seeds
+	mkdir -p $(FUZZ_TARGETS:%=$(@D)/%)
+	$< $(@D)
+	for file in $$(find tests $(wildcard $(ONNX_CASES)) -name '*.onnx' -size -32k); do \
+	    cp $$file $(@D)/onnx/seed-$$(echo $$file | tr / -); done
+	touch $@
+
+check-threads:
+	$(MAKE) BUILD=$(BUILD)/threads CUDA=0 CC=clang CFLAGS='-O1 -g -fsanitize=thread' $(BUILD)/threads/run_tests
+	TSAN_OPTIONS=halt_on_error=1 $(BUILD)/threads/run_tests threads
