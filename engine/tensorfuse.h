@@ -1,7 +1,12 @@
 // TensorFuse: a small, fast inference engine for convolutional networks. Valid as C99 and as C++.
 //
 // A model is immutable, and any number of threads may share it. A context holds the memory and the plan to
-// run one model at one input size; one thread at a time may use it. No call prints, exits or aborts.
+// run one model at one input size. One thread at a time may make the calls that take a non-const context;
+// any thread may make the others at any time.
+//
+// No call prints, exits, aborts or changes the current CUDA device. None keeps a pointer that it was given,
+// except as enqueued work does. A call that fails leaves its handle or JSON result untouched, while arrays
+// of results may be partly written. Pointers must not be NULL unless a comment allows it.
 #ifndef TENSORFUSE_H
 #define TENSORFUSE_H
 
@@ -23,10 +28,11 @@ typedef enum {
     TFUSE_ERROR_LIMIT = 5,       // past a stated limit
     TFUSE_ERROR_MEMORY = 6,      // out of host or device memory
     TFUSE_ERROR_DEVICE = 7,      // no driver, no such GPU, no cuBLAS, or CUDA failed
-    TFUSE_ERROR_NUMERIC = 8      // an output is not finite
+    TFUSE_ERROR_NUMERIC = 8      // a weight or an output is not finite at this precision
 } tfuse_status;
 
-// What went wrong in this thread's last failed call. Valid until the thread's next call.
+// What went wrong in this thread's last failed call. The library owns the text, which is valid until the
+// thread's next call.
 TFUSE_API const char *tfuse_last_error(void);
 
 // JSON with the library's version, its back ends and the devices found. Free it with tfuse_free.
@@ -39,9 +45,10 @@ TFUSE_API void tfuse_free(void *memory);
 
 typedef struct tfuse_model tfuse_model;
 
+// Reads and checks a .tfuse file, which may change or go afterwards. Free the model with tfuse_model_free.
 TFUSE_API tfuse_status tfuse_model_load(const char *path, tfuse_model **model);
 
-// The bytes are copied; the caller may free them at once.
+// The same from memory of any alignment. The bytes are copied; the caller may free them at once.
 TFUSE_API tfuse_status tfuse_model_load_memory(const void *bytes, size_t size, tfuse_model **model);
 
 // Contexts keep their model alive, so the order of freeing is free.
@@ -75,9 +82,12 @@ typedef struct {
     unsigned flags;
 } tfuse_options;
 
-// Does all the costly work: fuses, packs weights, allocates. `options` may be NULL.
+// Does all the costly work: fuses, packs weights, allocates. `options` may be NULL. Threads may create
+// contexts of one model at the same time. Free the context with tfuse_context_free.
 TFUSE_API tfuse_status tfuse_context_create(tfuse_model *model, const tfuse_options *options,
                                             tfuse_context **context);
+
+// Work that the context has enqueued must have ended.
 TFUSE_API void tfuse_context_free(tfuse_context *context);
 
 // "cpu (...)" or "cuda:N (...)", owned by the context.
@@ -90,13 +100,14 @@ typedef struct {
     int channels, height, width;
 } tfuse_tensor_info;
 
+// The context owns what these two return.
 TFUSE_API const tfuse_tensor_info *tfuse_context_input(const tfuse_context *context);
 
 // NULL past the last output.
 TFUSE_API const tfuse_tensor_info *tfuse_context_output(const tfuse_context *context, int index);
 
 // Bytes on the context's device: its own, and the packed weights that it shares with the model's other
-// contexts.
+// contexts. Either pointer may be NULL.
 TFUSE_API void tfuse_context_memory(const tfuse_context *context, size_t *own, size_t *shared);
 
 // JSON with the layers, their shapes and work, and the kernels that run them. Free it with tfuse_free.
@@ -125,25 +136,30 @@ typedef struct {
     const char *label; // owned by the model; NULL if it has no labels
 } tfuse_prediction;
 
-// The calls that wait take any count, and make as many passes as it needs.
+// The calls that wait take host memory and any count, and make as many passes as it needs. An output that is
+// not finite is TFUSE_ERROR_NUMERIC.
 
-// Runs [count][channels][height][width] floats. outputs[i] receives output i; a NULL one is left out.
+// Runs [count][channels][height][width] floats, without allocating. `outputs` has an entry for each of the
+// model's outputs: room for `count` images' shares of it, or NULL to leave it out.
 TFUSE_API tfuse_status tfuse_run(tfuse_context *context, const float *input, int count,
                                  float *const *outputs);
 
 // Resizes, crops and normalises the pictures as the model asks, and gives each one's `top` best classes in
-// predictions[count][top].
+// predictions[count][top], best first. The classes are the first output's channels, and `top` is from 1 to
+// their number. Probabilities are that output's softmax, or the output itself if the model ends in a softmax
+// or a sigmoid.
 TFUSE_API tfuse_status tfuse_classify(tfuse_context *context, const tfuse_image *images, int count, int top,
                                       tfuse_prediction *predictions);
 
-// The same for the bytes of one image file.
+// The same for the bytes of one JPEG, PNG, WebP, BMP or GIF file. docs/embedding.md says what to expect of
+// hostile ones.
 TFUSE_API tfuse_status tfuse_classify_encoded(tfuse_context *context, const void *bytes, size_t size, int top,
                                               tfuse_prediction *predictions);
 
 // The two halves of tfuse_classify_encoded, for programs that decode on many threads.
 // tfuse_prepare decodes, resizes and crops to [height][width][3] RGB bytes of the input's size. Any thread
 // may call it at any time, also while the context runs. tfuse_classify_prepared takes `count` of those in a
-// row.
+// row, and does not allocate.
 TFUSE_API tfuse_status tfuse_prepare(const tfuse_context *context, const void *bytes, size_t size,
                                      unsigned char *pixels);
 TFUSE_API tfuse_status tfuse_classify_prepared(tfuse_context *context, const unsigned char *pixels, int count,
@@ -151,9 +167,13 @@ TFUSE_API tfuse_status tfuse_classify_prepared(tfuse_context *context, const uns
 
 // Puts one pass of at most the context's batch on a cudaStream_t, without waiting or allocating; the stream
 // may be capturing a graph. `input`, `outputs[i]` and `images[i].pixels` are device pointers, and the arrays
-// are the host's. The context's memory is in use until the stream has done the work.
+// are the host's. The context's memory is in use until the stream has done the work, and in each
+// replay of a graph that captured it: until then, use the context on no other stream. Outputs are not
+// checked.
 TFUSE_API tfuse_status tfuse_enqueue(tfuse_context *context, const float *input, int count,
                                      float *const *outputs, void *stream);
+
+// The same for pictures, which the GPU resizes, crops and normalises. The outputs are raw, as tfuse_run's.
 TFUSE_API tfuse_status tfuse_enqueue_images(tfuse_context *context, const tfuse_image *images, int count,
                                             float *const *outputs, void *stream);
 
