@@ -2,7 +2,7 @@
 
 usage: python -m samples.compare.folder_timm CHECKPOINT FOLDER cuda|cpu
 
-On a GPU the workers hand over bytes, which timm's prefetcher normalises there, and the model runs
+The workers hand over bytes, which timm's prefetcher normalises on the device. On a GPU the model runs
 channels-last in FP16.
 """
 
@@ -43,7 +43,7 @@ def main() -> None:
         dataset,
         batch_size=BATCH,
         num_workers=len(os.sched_getaffinity(0)),
-        use_prefetcher=on_gpu,
+        use_prefetcher=True,
         pin_memory=on_gpu,
         device=device,
         img_dtype=dtype,
