@@ -61,10 +61,10 @@ bool case_has_gpu(void) {
     return false;
 }
 
-#define backend(rig) (&tfuse_backend_cpu)
+#define backend(rig) ((void)(rig), &tfuse_backend_cpu)
 #define open_gpu(rig, half) tfuse_fail(TFUSE_FAULT_DEVICE, "this build has no CUDA back end")
 #define fetch_from_gpu(rig, host, memory, bytes) false
-#define gpu_pitch(rig, shape, is_network_input) 0
+#define gpu_pitch(rig, shape, is_network_input) (shape).c
 #endif
 
 static bool fetch(const case_rig *rig, void *host, const void *memory, size_t bytes) {

@@ -24,7 +24,7 @@ constexpr size_t WORKSPACE_BYTES = 4 << 20;
     X(MatrixLayoutInit_internal)
 
 struct {
-#define DECLARE(name) decltype(&cublasLt##name) name;
+#define DECLARE(name) decltype(&cublasLt##name) name; // NOLINT(bugprone-macro-parentheses): a member
     FUNCTIONS(DECLARE)
     bool loaded;
     cublasLtHandle_t handles[MAX_DEVICES]; // kept for good, since destroying one waits for the whole device

@@ -175,7 +175,7 @@ void tfuse_cuda_leave(const tfuse_cuda_visit *visit) {
 
 int tfuse_cuda_code_architecture(int *architecture) {
     cudaFuncAttributes facts = {};
-    int code = handled(cudaFuncGetAttributes(&facts, empty_kernel));
+    int code = handled(cudaFuncGetAttributes(&facts, reinterpret_cast<const void *>(empty_kernel)));
     *architecture = facts.ptxVersion;
     return code;
 }
