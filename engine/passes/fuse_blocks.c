@@ -3,7 +3,7 @@
 // reach memory.
 #include "engine/passes/passes.h"
 
-#include <string.h>
+#include <stdio.h>
 
 enum { MOST_MEMBERS = 8 }; // lead, expand, depthwise, the four of squeeze-excite, project
 
@@ -174,10 +174,10 @@ static form *const FORMS[] = {
 
 // What the first and the last member's names share, up to a separator: "blocks.1.0". Else the first's name.
 static void name_block(char *name, const char *first, const char *last) {
-    size_t length = 0;
-    for (size_t i = 0; first[i] && first[i] == last[i]; i++)
+    int length = 0;
+    for (int i = 0; first[i] && first[i] == last[i]; i++)
         if (first[i] == '.' || first[i] == '/') length = i;
-    memcpy(name, first, length ? length : strlen(first));
+    snprintf(name, TFUSE_NAME_BYTES, "%.*s", length ? length : TFUSE_NAME_BYTES - 1, first);
 }
 
 static void merge_chain(tfuse_rewrite *rewrite, const chain *c) {
