@@ -7,10 +7,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
 
-enum { ALIGNMENT = 256, PIXELS_PER_TASK = 4096 };
+enum { ALIGNMENT = 256, HUGE_PAGE = 2 << 20, PIXELS_PER_TASK = 4096 };
 
 struct tfuse_device {
     tfuse_runner runner;
@@ -57,12 +58,18 @@ static const char *name(const tfuse_device *device) {
     return device->name;
 }
 
+// On huge pages a strip's rows spread evenly over the cache's sets, and weights stream without page walks.
 static void *allocate(int index, size_t bytes) {
     (void)index;
     void *memory = NULL;
-    if (posix_memalign(&memory, ALIGNMENT, bytes ? bytes : 1) == 0) return memory;
-    tfuse_fail(TFUSE_FAULT_MEMORY, "out of memory for %zu bytes", bytes);
-    return NULL;
+    if (posix_memalign(&memory, bytes >= HUGE_PAGE ? HUGE_PAGE : ALIGNMENT, bytes ? bytes : 1) != 0) {
+        tfuse_fail(TFUSE_FAULT_MEMORY, "out of memory for %zu bytes", bytes);
+        return NULL;
+    }
+#ifdef MADV_HUGEPAGE
+    if (bytes >= HUGE_PAGE) madvise(memory, bytes, MADV_HUGEPAGE); // only a hint
+#endif
+    return memory;
 }
 
 static void release(int index, void *memory) {

@@ -67,16 +67,20 @@ void tfuse_cpu_dense_run(const tfuse_cpu_stage *stage, const tfuse_cpu_piece *pi
     panels cut = cut_into_panels(stage, kernels, stage->groups);
     size_t block_panels = piece->machine->cache_bytes / 8 / (cut.rows * cut.width * sizeof(float));
     int block = cut.width * (block_panels ? (int)block_panels : 1), last_panel = (cut.count - 1) * cut.width;
-    int origin = tfuse_cpu_is_pixelwise(stage) ? piece->first_row : 0;
     tfuse_cpu_dense job = {.pitch = piece->input.pitch,
-                           .h = stage->in_h - origin,
+                           .h = stage->in_h,
                            .w = stage->in_w,
                            .depth = stage->in_c / stage->groups,
                            .window = &stage->window,
-                           .first_row = piece->first_row - origin,
+                           .first_row = piece->first_row,
                            .row_pixels = stage->w,
                            .pixels = piece->rows * stage->w,
                            .zeros = stage->weights + group_floats(&cut) * stage->groups};
+    if (tfuse_cpu_is_pixelwise(stage)) { // the piece's input is one long row
+        job.first_row = 0;
+        job.h = 1;
+        job.w = job.row_pixels = job.pixels;
+    }
 
     for (int done = 0; done < piece->sink.channels; done += job.sink.channels) {
         int group = (piece->first_channel + done) / cut.channels;
@@ -85,11 +89,15 @@ void tfuse_cpu_dense_run(const tfuse_cpu_stage *stage, const tfuse_cpu_piece *pi
         int end = first < last_panel && cut.last_width != cut.width ? last_panel : cut.channels;
         int left = piece->sink.channels - done;
         int channels = tfuse_cpu_min(tfuse_cpu_min(end - first, left), tfuse_cpu_max(block, width));
-        job.input = tfuse_cpu_view_at(&piece->input, origin, group * job.depth);
+        job.input = tfuse_cpu_view_at(&piece->input, piece->first_row - job.first_row, group * job.depth);
         job.weights = stage->weights + group_floats(&cut) * group + cut.rows * first;
         job.vectors = width / kernels->lanes;
         job.upcoming = (const char *)(job.weights + cut.rows * channels);
         job.upcoming_bytes = cut.rows * tfuse_cpu_min(left - channels, block) * sizeof(float);
+        if (channels == left && piece->upcoming) {
+            job.upcoming = (const char *)piece->upcoming;
+            job.upcoming_bytes = piece->upcoming_floats * sizeof(float);
+        }
         job.sink = tfuse_cpu_sink_at(piece->sink, 0, done, channels);
         kernels->dense(&job);
     }

@@ -16,6 +16,7 @@ typedef struct {
     size_t image;
     int first_channel, end_channel;
     float *memory;
+    int strip_end, band_end;
 } task;
 
 static int first_input_row(const tfuse_cpu_stage *stage, int row) {
@@ -44,6 +45,17 @@ static void run_norm_or_gate(const task *t, const tfuse_cpu_stage *stage, const 
     }
 }
 
+// The last stage has arithmetic to hide the trip of the next strip's input from the shared cache.
+static void fetch_next_strip(const task *t, tfuse_cpu_piece *piece) {
+    int first = t->strip_end, end = tfuse_cpu_min(first + t->job->chain->strip, t->band_end);
+    for (int i = t->job->chain->count - 1; i >= 0; i--) {
+        first = tfuse_cpu_max(end_input_row(&t->stages[i], first), 0);
+        end = tfuse_cpu_max(end_input_row(&t->stages[i], end), 0);
+    }
+    piece->upcoming = tfuse_cpu_view_at(&t->views[0], first, 0);
+    piece->upcoming_floats = (size_t)(end - first) * t->views[0].w * t->views[0].pitch;
+}
+
 // Rows that lie one after another in the output's view.
 static void run_stage(const task *t, int i, int first_row, int rows) {
     const tfuse_cpu_chain *chain = t->job->chain;
@@ -63,6 +75,7 @@ static void run_stage(const task *t, int i, int first_row, int rows) {
                                   .activation = maker->activation};
     if (last == chain->count - 1 && t->job->tensors.residual)
         piece.sink.residual = t->job->tensors.residual + (piece.sink.output - t->job->tensors.output);
+    if (last == chain->count - 1) fetch_next_strip(t, &piece);
 
     switch (stage->kind) {
     case TFUSE_CPU_DENSE: tfuse_cpu_dense_run(stage, &piece); break;
@@ -131,11 +144,11 @@ static void run_task(const void *argument, int index, int thread) {
     }
     t.views[chain->count] = image_view(job->tensors.output, t.image, tail->h, tail->w, tail->c);
 
-    int end = tfuse_cpu_share(job->rows, job->bands, band + 1);
-    for (int row = tfuse_cpu_share(job->rows, job->bands, band); row < end; row += chain->strip) {
-        int strip_end = tfuse_cpu_min(row + chain->strip, end);
-        make_rows(&t, chain->count - 1, row, strip_end);
-        if (job->tensors.row_sums) sum_rows(&t, row, strip_end);
+    t.band_end = tfuse_cpu_share(job->rows, job->bands, band + 1);
+    for (int row = tfuse_cpu_share(job->rows, job->bands, band); row < t.band_end; row = t.strip_end) {
+        t.strip_end = row + tfuse_cpu_min(chain->strip, t.band_end - row);
+        make_rows(&t, chain->count - 1, row, t.strip_end);
+        if (job->tensors.row_sums) sum_rows(&t, row, t.strip_end);
     }
 }
 

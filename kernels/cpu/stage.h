@@ -52,6 +52,8 @@ typedef struct {
     int first_row, rows, first_channel;
     tfuse_cpu_sink sink;
     float *work;
+    const float *upcoming; // input that the task will want next, to fetch meanwhile
+    size_t upcoming_floats;
 } tfuse_cpu_piece;
 
 static inline int tfuse_cpu_divide_up(int value, int divisor) {

@@ -107,7 +107,8 @@ INLINE void store_tile(const tfuse_cpu_sink *sink, size_t pixel, int channel, ve
     if (sink->residual) {
         const float *residual = sink->residual + pixel * sink->residual_pitch + channel;
         UNROLL
-        for (int p = 0; p < pixels; p++, residual += sink->residual_pitch) {
+        for (int p = 0; p < pixels; p++) {
+            STEP(residual, p ? sink->residual_pitch : 0);
             UNROLL
             for (int v = 0; v < vectors; v++)
                 if (p < kept)
@@ -118,12 +119,17 @@ INLINE void store_tile(const tfuse_cpu_sink *sink, size_t pixel, int channel, ve
     if (sink->activation.kind == TFUSE_CLAMP) {
         vec least = vec_all(sink->activation.alpha), most = vec_all(sink->activation.beta);
         UNROLL
-        for (int i = 0; i < pixels * vectors; i++) tile[i] = vec_min(most, vec_max(least, tile[i]));
+        for (int i = 0; i < pixels * vectors; i++) tile[i] = vec_max(least, tile[i]);
+        if (sink->activation.beta < INFINITY) {
+            UNROLL
+            for (int i = 0; i < pixels * vectors; i++) tile[i] = vec_min(most, tile[i]);
+        }
     }
     size_t pitch = sink->output_pitch;
     float *output = sink->output + pixel * pitch + channel;
     UNROLL
-    for (int p = 0; p < pixels; p++, output += pitch) {
+    for (int p = 0; p < pixels; p++) {
+        STEP(output, p ? pitch : 0);
         UNROLL
         for (int v = 0; v < vectors; v++)
             if (p < kept)

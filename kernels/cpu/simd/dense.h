@@ -19,46 +19,60 @@ enum {
     LAST_VECTORS = REGISTERS == 16 ? 3 : 4 // a last panel of one vector would wait on loads
 };
 
+// The next block of weights is fetched a little with each step, so that it has arrived when this one is done.
+typedef struct {
+    const char *at;
+    size_t step;
+} fetcher;
+
+INLINE void dense_start(vec *sums, const float *bias, const int pixels, const int vectors) {
+    UNROLL
+    for (int i = 0; i < pixels * vectors; i++) sums[i] = vec_load(bias + i % vectors * LANES);
+}
+
+INLINE void dense_step(vec *sums, const float *const *inputs, size_t k, const float *weights,
+                       const int pixels, const int vectors) {
+    vec row[LAST_VECTORS];
+    UNROLL
+    for (int v = 0; v < vectors; v++) row[v] = vec_load(weights + v * LANES);
+    UNROLL
+    for (int p = 0; p < pixels; p++) {
+        vec x = vec_all(inputs[p][k]);
+        UNROLL
+        for (int v = 0; v < vectors; v++) sums[p * vectors + v] = vec_fma(x, row[v], sums[p * vectors + v]);
+    }
+}
+
+// `depth` values from each input pointer. Returns the weights that follow.
+INLINE const float *dense_run(vec *sums, const float *const *inputs, const float *weights, size_t depth,
+                              fetcher *fetch, const int pixels, const int vectors) {
+    for (size_t k = 0; k < depth; k++, weights += vectors * LANES, fetch->at += fetch->step) {
+        __builtin_prefetch(fetch->at, 0, 2);
+        dense_step(sums, inputs, k, weights, pixels, vectors);
+    }
+    return weights;
+}
+
 // Where the windows of a tile's pixels lie, and how to walk them.
 typedef struct {
     int y[DENSE_PIXELS], x[DENSE_PIXELS];
     ptrdiff_t corner[DENSE_PIXELS];
-    bool inside;       // no tap is in the padding
-    int runs, depth;   // a row of taps is so many runs of so many values
-    size_t first;      // pixel
-    const char *fetch; // moves on by `fetch_step` for each row of a panel
-    size_t fetch_step;
+    bool inside;     // no tap is in the padding
+    int runs, depth; // a row of taps is so many runs of so many values
+    size_t first;    // pixel
+    fetcher fetch;
 } dense_tile;
 
-INLINE void dense_run(vec *sums, const float *const *inputs, const float *weights, int depth,
-                      dense_tile *tile, const int pixels, const int vectors) {
-    const char *fetch = tile->fetch;
-    size_t fetch_step = tile->fetch_step;
-    for (size_t k = 0; k < (size_t)depth; k++, weights += vectors * LANES, fetch += fetch_step) {
-        __builtin_prefetch(fetch, 0, 2);
-        vec row[LAST_VECTORS];
-        UNROLL
-        for (int v = 0; v < vectors; v++) row[v] = vec_load(weights + v * LANES);
-        UNROLL
-        for (int p = 0; p < pixels; p++) {
-            vec x = vec_all(inputs[p][k]);
-            UNROLL
-            for (int v = 0; v < vectors; v++)
-                sums[p * vectors + v] = vec_fma(x, row[v], sums[p * vectors + v]);
-        }
-    }
-    tile->fetch = fetch;
-}
-
-INLINE void dense_panels(const tfuse_cpu_dense *job, dense_tile *tile, const int pixels, const int vectors) {
+// Any tile: its pixels may lie in several rows, and their windows in the padding.
+INLINE void dense_anywhere(const tfuse_cpu_dense *job, dense_tile *tile, const int pixels,
+                           const int vectors) {
     const tfuse_window *window = job->window;
     const float *weights = job->weights;
+    fetcher fetch = tile->fetch;
     for (int channel = 0; channel < job->sink.channels; channel += vectors * LANES) {
         vec sums[DENSE_SUMS];
-        UNROLL
-        for (int i = 0; i < pixels * vectors; i++) sums[i] = vec_load(weights + i % vectors * LANES);
+        dense_start(sums, weights, pixels, vectors);
         weights += vectors * LANES;
-
         int dy = 0, dx = 0, run = 0, row = 0;
         do {
             const float *inputs[DENSE_PIXELS];
@@ -69,23 +83,54 @@ INLINE void dense_panels(const tfuse_cpu_dense *job, dense_tile *tile, const int
                                                (unsigned)(tile->x[p] + dx) < (unsigned)job->w);
                 inputs[p] = inside ? job->input + (tile->corner[p] + tap) : job->zeros;
             }
-            dense_run(sums, inputs, weights, tile->depth, tile, pixels, vectors);
-            weights += (size_t)tile->depth * vectors * LANES;
+            weights = dense_run(sums, inputs, weights, tile->depth, &fetch, pixels, vectors);
             dx += window->dilation[1];
             if (++run == tile->runs) run = dx = 0, dy += window->dilation[0], row++;
         } while (row < window->size[0]);
-
         store_tile(&job->sink, tile->first, channel, sums, pixels, vectors, pixels,
                    job->sink.channels - channel);
     }
+    tile->fetch = fetch;
+    if (job->sink.activation.kind > TFUSE_CLAMP) activate_unless_clamp(&job->sink, tile->first, pixels);
+    tile->first += pixels;
 }
 
-typedef void dense_function(const tfuse_cpu_dense *job, dense_tile *tile);
+// Full tiles side by side, clear of the padding, with one run a row of taps. A network's first layers have
+// few channels, so that finding each tile's pointers would take as long as its arithmetic.
+INLINE void dense_in_line(const tfuse_cpu_dense *job, dense_tile *tile, int tiles, const int vectors) {
+    const int pixels = DENSE_SUMS / vectors < DENSE_PIXELS ? DENSE_SUMS / vectors : DENSE_PIXELS;
+    const size_t step = job->pitch * job->window->stride[1], depth = (size_t)tile->depth;
+    const size_t row_step = job->pitch * job->w * job->window->dilation[0];
+    const size_t rows_end = row_step * job->window->size[0];
+    const tfuse_cpu_sink sink = job->sink;
+    const float *corner = job->input + tile->corner[0];
+    fetcher fetch = tile->fetch;
+    size_t first = tile->first;
+    for (; tiles; tiles--, corner += pixels * step, first += pixels) {
+        const float *weights = job->weights;
+        for (int channel = 0; channel < sink.channels; channel += vectors * LANES) {
+            vec sums[DENSE_SUMS];
+            dense_start(sums, weights, pixels, vectors);
+            weights += vectors * LANES;
+            size_t row = 0;
+            do {
+                const float *inputs[DENSE_PIXELS];
+                UNROLL
+                for (int p = 0; p < pixels; p++) inputs[p] = corner + row + p * step;
+                weights = dense_run(sums, inputs, weights, depth, &fetch, pixels, vectors);
+            } while ((row += row_step) < rows_end);
+            store_tile(&sink, first, channel, sums, pixels, vectors, pixels, sink.channels - channel);
+        }
+        if (sink.activation.kind > TFUSE_CLAMP) activate_unless_clamp(&job->sink, first, pixels);
+    }
+    tile->fetch = fetch;
+    tile->first = first;
+}
 
 #define DENSE_SHAPE(pixels, vectors)                                                                         \
     KERNEL void dense_##pixels##x##vectors(const tfuse_cpu_dense *job, dense_tile *tile) {                   \
         if ((pixels) * (vectors) <= DENSE_SUMS && (vectors) <= LAST_VECTORS)                                 \
-            dense_panels(job, tile, pixels, vectors);                                                        \
+            dense_anywhere(job, tile, pixels, vectors);                                                      \
     }
 #define DENSE_NAME(pixels, vectors) dense_##pixels##x##vectors,
 #define DENSE_WIDTH(X, vectors)                                                                              \
@@ -93,22 +138,46 @@ typedef void dense_function(const tfuse_cpu_dense *job, dense_tile *tile);
 #define DENSE_SHAPES(X) DENSE_WIDTH(X, 1) DENSE_WIDTH(X, 2) DENSE_WIDTH(X, 3) DENSE_WIDTH(X, 4)
 
 DENSE_SHAPES(DENSE_SHAPE)
-static dense_function *const dense_shapes[] = {DENSE_SHAPES(DENSE_NAME)};
+static void (*const dense_shapes[])(const tfuse_cpu_dense *, dense_tile *) = {DENSE_SHAPES(DENSE_NAME)};
+
+KERNEL void dense_line(const tfuse_cpu_dense *job, dense_tile *tile, int tiles) {
+    switch (job->vectors) {
+    case 1: dense_in_line(job, tile, tiles, 1); break;
+    case 2: dense_in_line(job, tile, tiles, 2); break;
+    case 3: dense_in_line(job, tile, tiles, 3); break;
+    default: dense_in_line(job, tile, tiles, LAST_VECTORS); break;
+    }
+}
 
 KERNEL void dense(const tfuse_cpu_dense *job) {
     const tfuse_window *window = job->window;
     int most = smaller(DENSE_PIXELS, DENSE_SUMS / job->vectors), tiles = (job->pixels + most - 1) / most;
     int last_y = job->h - 1 - (window->size[0] - 1) * window->dilation[0];
     int last_x = job->w - 1 - (window->size[1] - 1) * window->dilation[1];
-    bool taps_adjoin = window->dilation[1] == 1 && job->pitch == (size_t)job->depth;
+    bool taps_adjoin = window->size[1] == 1 || (window->dilation[1] == 1 && job->pitch == (size_t)job->depth);
     size_t panels = (size_t)(job->sink.channels - 1) / ((size_t)job->vectors * LANES) + 1;
     size_t steps = (size_t)tiles * panels * window->size[0] * window->size[1] * job->depth;
 
-    dense_tile tile = {.fetch = job->upcoming, .fetch_step = (job->upcoming_bytes + steps - 1) / steps};
+    dense_tile tile = {.fetch = {job->upcoming, (job->upcoming_bytes + steps - 1) / steps}};
     int y = job->first_row * window->stride[0] - window->pad[0], x = -window->pad[1], column = 0;
     // Pixels are dealt out evenly, since a last tile of one or two could not keep the multipliers busy.
-    for (int t = 0, fewer = job->pixels / tiles, fuller = job->pixels % tiles; t < tiles; t++) {
-        int pixels = fewer + (t < fuller);
+    int fewer = job->pixels / tiles, fuller = job->pixels % tiles,
+        full = fewer == most       ? tiles
+               : fewer + 1 == most ? fuller
+                                   : 0;
+    for (int t = 0; t < tiles;) {
+        if (taps_adjoin && t < full && y >= 0 && y <= last_y && x >= 0 &&
+            x + (most - 1) * window->stride[1] <= last_x) {
+            int room = smaller(job->row_pixels - column, (last_x - x) / window->stride[1] + 1);
+            int count = smaller(full - t, room / most);
+            tile.corner[0] = ((ptrdiff_t)y * job->w + x) * (ptrdiff_t)job->pitch;
+            tile.depth = job->depth * window->size[1];
+            dense_line(job, &tile, count);
+            t += count, column += count * most, x += count * most * window->stride[1];
+            if (column == job->row_pixels) column = 0, x = -window->pad[1], y += window->stride[0];
+            continue;
+        }
+        int pixels = fewer + (t++ < fuller);
         bool rows_inside = true, columns_inside = true;
         for (int p = 0; p < pixels; p++) {
             tile.y[p] = y, tile.x[p] = x;
@@ -123,8 +192,6 @@ KERNEL void dense(const tfuse_cpu_dense *job) {
         tile.runs = one_run ? 1 : window->size[1];
         tile.depth = one_run ? job->depth * window->size[1] : job->depth;
         dense_shapes[(job->vectors - 1) * DENSE_PIXELS + pixels - 1](job, &tile);
-        if (job->sink.activation.kind > TFUSE_CLAMP) activate_unless_clamp(&job->sink, tile.first, pixels);
-        tile.first += pixels;
     }
 }
 

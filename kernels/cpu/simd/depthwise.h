@@ -23,13 +23,15 @@ INLINE void depthwise_tile(const tfuse_cpu_depthwise *job, int pixel, int channe
     for (int y = 0; y < height; y++, weights += size * LANES) {
         const float *row = job->rows[y];
         if (!row) continue;
+        row += corner;
         vec taps[DEPTHWISE_WIDEST];
         UNROLL
         for (int x = 0; x < size; x++) taps[x] = vec_load(weights + x * LANES);
         UNROLL
         for (int column = 0; column < (DEPTHWISE_PIXELS - 1) * stride + size; column++) {
+            STEP(row, column ? pitch : 0);
             if (!(columns >> column & 1)) continue;
-            vec input = vec_load_up_to(row + (corner + column * pitch), left);
+            vec input = vec_load_up_to(row, left);
             UNROLL
             for (int p = 0; p < DEPTHWISE_PIXELS; p++) {
                 int x = column - p * stride;
@@ -40,7 +42,8 @@ INLINE void depthwise_tile(const tfuse_cpu_depthwise *job, int pixel, int channe
     store_tile(&job->sink, pixel, channel, sums, DEPTHWISE_PIXELS, 1, kept, left);
 }
 
-INLINE void depthwise_row(const tfuse_cpu_depthwise *job, const int size, const int stride) {
+INLINE void depthwise_row(const tfuse_cpu_depthwise *shared, const int size, const int stride) {
+    const tfuse_cpu_depthwise copy = *shared, *job = &copy; // a copy stays in registers across stores
     const int span = (DEPTHWISE_PIXELS - 1) * stride + size;
     const uint32_t all = (1U << span) - 1;
     int channels = job->sink.channels, whole = channels / LANES * LANES;
@@ -57,7 +60,7 @@ INLINE void depthwise_row(const tfuse_cpu_depthwise *job, const int size, const 
                 depthwise_tile(job, pixel, c, columns, kept, LANES, size, stride);
         if (whole < channels)
             depthwise_tile(job, pixel, whole, columns, kept, channels % LANES, size, stride);
-        if (job->sink.activation.kind > TFUSE_CLAMP) activate_unless_clamp(&job->sink, pixel, kept);
+        if (job->sink.activation.kind > TFUSE_CLAMP) activate_unless_clamp(&shared->sink, pixel, kept);
     }
 }
 

@@ -43,6 +43,14 @@
 #define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (vec_bits){__VA_ARGS__})
 #endif
 
+// Makes the compiler step a pointer as written. It would rather keep one for each pixel of a tile, on the
+// stack.
+#define STEP(pointer, floats)                                                                                \
+    do {                                                                                                     \
+        (pointer) += (floats);                                                                               \
+        __asm__("" : "+r"(pointer));                                                                         \
+    } while (0)
+
 typedef float vec __attribute__((vector_size(4 * LANES)));
 typedef int32_t vec_bits __attribute__((vector_size(4 * LANES)));
 typedef uint32_t vec_unsigned __attribute__((vector_size(4 * LANES)));
