@@ -32,11 +32,18 @@ bool tfuse_block_infer(const tfuse_block *block, tfuse_shape input, tfuse_block_
            infer_stage("project", &block->project, shapes->widen, &shapes->project);
 }
 
+// The mirror form of a decoupled convolution.
+static bool ends_with_depthwise(const tfuse_block *block) {
+    return block->depthwise.weight && !block->norm.scale && !block->squeeze.weight && !block->widen.weight &&
+           !block->project.weight;
+}
+
 static bool infer(const tfuse_node *node, const tfuse_shape *inputs, tfuse_shape *output) {
     tfuse_block_shapes shapes;
     if (!tfuse_block_infer(&node->block, inputs[0], &shapes)) return false;
-    if (node->input_count > 1 && !node->block.project.weight)
-        return tfuse_fail(TFUSE_FAULT_FORMAT, "a block with a residual must have a project stage");
+    if (node->input_count > 1 && !node->block.project.weight && !ends_with_depthwise(&node->block))
+        return tfuse_fail(TFUSE_FAULT_FORMAT,
+                          "a block with a residual must end with a project or depthwise stage");
     *output = shapes.project;
     return tfuse_check_residual(node, inputs, *output);
 }
@@ -111,11 +118,12 @@ static bool apply_gate(chain *x, const tfuse_block *block) {
 
 static bool reference(const tfuse_node *node, const tfuse_tensor *inputs, const tfuse_tensor *output) {
     const tfuse_block *block = &node->block;
+    const tfuse_tensor *residual = node->input_count > 1 ? &inputs[1] : NULL;
     chain x = {inputs[0], NULL};
     bool ok = apply_conv(&x, &block->lead, NULL) && apply_conv(&x, &block->expand, NULL) &&
-              apply_conv(&x, &block->depthwise, NULL) && apply_norm(&x, &block->norm) &&
-              apply_gate(&x, block) && apply_conv(&x, &block->widen, NULL) &&
-              apply_conv(&x, &block->project, node->input_count > 1 ? &inputs[1] : NULL);
+              apply_conv(&x, &block->depthwise, ends_with_depthwise(block) ? residual : NULL) &&
+              apply_norm(&x, &block->norm) && apply_gate(&x, block) && apply_conv(&x, &block->widen, NULL) &&
+              apply_conv(&x, &block->project, residual);
     for (size_t pixel = 0; ok && pixel < tfuse_tensor_pixels(output); pixel++)
         memcpy(tfuse_pixel(output, pixel), tfuse_pixel(&x.tensor, pixel), output->c * sizeof(float));
     free(x.memory);

@@ -66,6 +66,8 @@ typedef struct {
 //   inverted residual      [lead,] expand, depthwise, [squeeze, excite,] project
 //   ConvNeXt               depthwise, [norm,] widen, project
 //   dense + pointwise      expand, project
+//   decoupled              depthwise with several outputs a channel, project
+//   its mirror             expand, depthwise with several inputs a channel, which takes the residual
 typedef struct {
     tfuse_conv lead;            // depthwise
     tfuse_conv expand;          // pointwise, or dense with any window (a network's stem)

@@ -84,8 +84,8 @@ static bool pack(tfuse_cpu_stage *stage, const tfuse_cpu_kernels *kernels, const
                  const tfuse_target *target) {
     char layout[160];
     packing job = {stage, kernels, conv};
-    snprintf(layout, sizeof layout, "%s %s %d %p", kernels->name, kinds[stage->kind].name, stage->groups,
-             (const void *)conv->bias);
+    snprintf(layout, sizeof layout, "%s %s %d %d %d %p", kernels->name, kinds[stage->kind].name,
+             stage->groups, stage->input_terms, stage->output_terms, (const void *)conv->bias);
     size_t bytes = kinds[stage->kind].floats(stage, kernels) * sizeof(float);
     stage->weights = target->pack(target, conv->weight, layout, bytes, fill_weights, &job);
     if (!stage->weights || stage->kind != TFUSE_CPU_SPARSE) return stage->weights != NULL;
@@ -101,8 +101,26 @@ static bool pack(tfuse_cpu_stage *stage, const tfuse_cpu_kernels *kernels, const
     return stage->offsets != NULL;
 }
 
+// Recognises a decoupled layer: a depthwise convolution that spreads each channel into terms and a product
+// that mixes them, or a product that makes terms and a depthwise convolution that gathers them.
+static void find_terms(tfuse_cpu_stage *first, tfuse_cpu_stage *second) {
+    bool spreads = first->groups > 1 && first->groups == first->in_c && second->groups == 1;
+    bool gathers = second->groups > 1 && second->groups == second->c && first->groups == 1;
+    tfuse_cpu_stage *depthwise = spreads ? first : second, *product = spreads ? second : first;
+    int terms = first->c / depthwise->groups;
+    if (!(spreads || gathers) || terms == 1 ||
+        depthwise->in_c / depthwise->groups > TFUSE_CPU_TALLEST_DEPTHWISE / depthwise->window.size[0])
+        return;
+    depthwise->kind = TFUSE_CPU_DEPTHWISE;
+    product->kind = TFUSE_CPU_DENSE;
+    first->output_terms = second->input_terms = terms;
+}
+
 bool tfuse_cpu_build_finish(const tfuse_cpu_builder *builder) {
     tfuse_cpu_pipeline *pipeline = builder->pipeline;
+    for (int i = 1; i < pipeline->stage_count; i++)
+        if (builder->convs[i - 1] && builder->convs[i])
+            find_terms(&pipeline->stages[i - 1], &pipeline->stages[i]);
     tfuse_cpu_pipeline_schedule(pipeline);
     for (int i = 0; i < pipeline->stage_count; i++)
         if (builder->convs[i] &&
@@ -116,14 +134,17 @@ void tfuse_cpu_pipeline_name(const tfuse_cpu_pipeline *pipeline, tfuse_launch *l
         for (int i = 0; i < pipeline->chains[c].count; i++) {
             const tfuse_cpu_stage *stage = &pipeline->stages[pipeline->chains[c].first + i];
             const int *size = stage->window.size;
-            char window[32] = "", pruning[32] = "";
+            char window[32] = "", note[32] = "";
             if (size[0] * size[1] > 1) snprintf(window, sizeof window, " %dx%d", size[0], size[1]);
             if (stage->kind != TFUSE_CPU_DEPTHWISE && stage->kept && tfuse_cpu_sparsity(stage) >= 0.05)
-                snprintf(pruning, sizeof pruning, " (%.0f%% pruned)", 100 * tfuse_cpu_sparsity(stage));
+                snprintf(note, sizeof note, " (%.0f%% pruned)", 100 * tfuse_cpu_sparsity(stage));
+            if (stage->kind == TFUSE_CPU_DEPTHWISE && stage->c != stage->in_c)
+                snprintf(note, sizeof note, " (%d terms)",
+                         tfuse_cpu_max(stage->input_terms, stage->output_terms));
             size_t used = strlen(launch->kernel);
             const char *joint = i ? " + " : ", ";
             snprintf(launch->kernel + used, sizeof launch->kernel - used, "%s%s%s%s", used ? joint : "",
-                     kinds[stage->kind].name, window, pruning);
+                     kinds[stage->kind].name, window, note);
         }
 }
 

@@ -92,7 +92,7 @@ static void append_stage(description *d, const char *name, int channels, bool wi
 
 static void describe_layer(description *d) {
     uint64_t *seed = d->seed;
-    int groups = pick(seed, 2, 5), form = pick(seed, 0, 6), wide = pick(seed, 2, 140),
+    int groups = pick(seed, 2, 5), form = pick(seed, 0, 7), wide = pick(seed, 2, 140),
         out = pick(seed, 1, 90);
     int channels = form == 0 ? groups * pick(seed, 1, 9) : pick(seed, 2, 40), side = 21;
     if (form == 1 && pick(seed, 0, 2) == 0) channels += 500, out += 250, side = 4; // past a block of weights
@@ -105,7 +105,7 @@ static void describe_layer(description *d) {
     } else {
         if (form == 2) append_stage(d, "lead", 0, true);
         if (form <= 5) append_stage(d, "expand", wide, form >= 4 && pick(seed, 0, 2));
-        if (form != 5) append_stage(d, "depthwise", 0, true);
+        if (form != 5) append_stage(d, "depthwise", form == 7 ? groups * channels : 0, true);
         if (form == 3) APPEND(d, " squeeze out=%d act=relu excite out=%d act=sigmoid", groups, wide);
         if (form == 6 && channels > 8) APPEND(d, " norm");
         if (form == 6 && pick(seed, 0, 1)) append_stage(d, "widen", wide, false);

@@ -41,6 +41,15 @@ static int next_node(const chain *c) {
     return c->count ? tfuse_rewrite_only_reader(c->rewrite, c->tip) : c->members[0];
 }
 
+// Several outputs of a group's one input: the terms of a decoupled convolution.
+static bool spreads_terms(const tfuse_conv *conv) {
+    return conv->groups > 1 && conv->weight->dims[1] == 1 && conv->weight->dims[0] > conv->groups;
+}
+
+static bool gathers_terms(const tfuse_conv *conv) {
+    return conv->groups > 1 && conv->weight->dims[1] > 1 && conv->weight->dims[0] == conv->groups;
+}
+
 // Only the last stage may have a residual.
 static bool take_conv(chain *c, tfuse_conv *stage, bool (*is_kind)(const tfuse_conv *)) {
     int source = c->tip;
@@ -48,7 +57,7 @@ static bool take_conv(chain *c, tfuse_conv *stage, bool (*is_kind)(const tfuse_c
     const tfuse_node *node = node_at(c, c->tip);
     *stage = node->conv;
     return is_kind(stage) && node->inputs[0] == source &&
-           (node->input_count == 1 || stage == &c->block.project);
+           (node->input_count == 1 || stage == &c->block.project || is_kind == gathers_terms);
 }
 
 static bool take_depthwise(chain *c, tfuse_conv *stage) {
@@ -159,15 +168,27 @@ static bool excited_convolution(chain *c) {
     return take_conv(c, &c->block.expand, is_not_depthwise) && excited_projection(c);
 }
 
+// depthwise with a multiplier, project
+static bool decoupled(chain *c) {
+    return !c->target->gpu && take_conv(c, &c->block.depthwise, spreads_terms) &&
+           take_pointwise(c, &c->block.project);
+}
+
+// expand, depthwise that sums its terms
+static bool decoupled_mirror(chain *c) {
+    return !c->target->gpu && take_pointwise(c, &c->block.expand) &&
+           take_conv(c, &c->block.depthwise, gathers_terms);
+}
+
 static bool dense_and_pointwise(chain *c) {
     return take_conv(c, &c->block.expand, is_dense_spatial) && growth(&c->block.expand) >= 0 &&
            take_pointwise(c, &c->block.project) && !heads(c, c->tip, inverted_residual) &&
-           !heads(c, c->tip, excited_convolution);
+           !heads(c, c->tip, excited_convolution) && !heads(c, c->tip, decoupled_mirror);
 }
 
 static form *const FORMS[] = {
-    led_inverted_residual, inverted_residual,   stem_and_separable, convnext,
-    separable_unless_lead, excited_convolution, excited_projection, dense_and_pointwise,
+    decoupled, decoupled_mirror,      led_inverted_residual, inverted_residual,  stem_and_separable,
+    convnext,  separable_unless_lead, excited_convolution,   excited_projection, dense_and_pointwise,
 };
 
 // ---- The pass

@@ -3,6 +3,8 @@
 
 #include <math.h>
 
+enum { WIDEST_PANEL = 64 };
+
 // A group's output channels, as panels of the usual width and then one that takes what is left.
 typedef struct {
     int channels, width, count, last_width;
@@ -51,12 +53,19 @@ void tfuse_cpu_dense_pack(const tfuse_cpu_stage *stage, const tfuse_cpu_kernels 
         int within = panel % cut.count * cut.width, first = panel / cut.count * cut.channels + within;
         int width = (panel + 1) % cut.count ? cut.width : cut.last_width;
         int used = tfuse_cpu_min(width, cut.channels - within);
-        for (int i = 0; bias && i < used; i++) packed[i] = bias[first + i];
-        for (size_t in = 0; in < depth; in++)
+        const float *sources[WIDEST_PANEL];
+        for (int i = 0; i < used; i++) {
+            size_t out = tfuse_cpu_channel_at((size_t)first + i, stage->c, stage->output_terms);
+            sources[i] = weights + out * fan_in;
+            if (bias) packed[i] = bias[out];
+        }
+        for (size_t place = 0; place < depth; place++) {
+            size_t in = tfuse_cpu_channel_at(place, stage->in_c, stage->input_terms);
             for (size_t tap = 0; tap < taps; tap++) {
-                float *row = packed + (1 + tap * depth + in) * width;
-                for (int i = 0; i < used; i++) row[i] = weights[(first + i) * fan_in + in * taps + tap];
+                float *row = packed + (1 + tap * depth + place) * width;
+                for (int i = 0; i < used; i++) row[i] = sources[i][in * taps + tap];
             }
+        }
         packed += cut.rows * width;
     }
 }

@@ -1,34 +1,52 @@
 // Depthwise convolution: its packed weights, and the rows that each row of output reads.
 #include "kernels/cpu/stage.h"
 
-size_t tfuse_cpu_depthwise_floats(const tfuse_cpu_stage *stage, const tfuse_cpu_kernels *kernels) {
-    size_t vectors = (size_t)tfuse_cpu_divide_up(stage->c, kernels->lanes);
+static size_t term_floats(const tfuse_cpu_stage *stage, const tfuse_cpu_kernels *kernels) {
+    size_t vectors = (size_t)tfuse_cpu_divide_up(stage->groups, kernels->lanes);
     return vectors * (1 + tfuse_cpu_fan_in(stage)) * kernels->lanes;
+}
+
+size_t tfuse_cpu_depthwise_floats(const tfuse_cpu_stage *stage, const tfuse_cpu_kernels *kernels) {
+    return term_floats(stage, kernels) * (stage->c / stage->groups);
 }
 
 void tfuse_cpu_depthwise_pack(const tfuse_cpu_stage *stage, const tfuse_cpu_kernels *kernels,
                               const float *weights, const float *bias, float *packed) {
     size_t taps = (size_t)tfuse_cpu_fan_in(stage), lanes = (size_t)kernels->lanes;
-    for (size_t c = 0; c < (size_t)stage->c; c++) {
-        float *lane = packed + c / lanes * (1 + taps) * lanes + c % lanes;
-        if (bias) lane[0] = bias[c];
+    size_t terms = (size_t)stage->c / stage->groups;
+    for (size_t out = 0; out < (size_t)stage->c; out++) {
+        size_t c = out / terms;
+        float *lane =
+            packed + out % terms * term_floats(stage, kernels) + c / lanes * (1 + taps) * lanes + c % lanes;
+        if (bias) lane[0] = bias[out];
         for (size_t tap = 0; tap < taps; tap++) lane[(1 + tap) * lanes] = *weights++;
     }
 }
 
+// Terms of the output are made one after another. Terms of the input are summed as further rows of the
+// window.
 void tfuse_cpu_depthwise_run(const tfuse_cpu_stage *stage, const tfuse_cpu_piece *piece) {
-    const tfuse_window *window = &stage->window;
+    const tfuse_cpu_kernels *kernels = piece->machine->kernels;
+    int height = stage->window.size[0], terms = stage->c / stage->groups;
+    tfuse_window window = stage->window;
+    window.size[0] *= stage->in_c / stage->groups;
     const float *rows[TFUSE_CPU_TALLEST_DEPTHWISE];
-    tfuse_cpu_depthwise job = {rows, piece->input.pitch, stage->in_w, stage->w, window};
-    job.weights = stage->weights + (size_t)piece->first_channel * (1 + tfuse_cpu_fan_in(stage));
+    const float *weights = stage->weights + (size_t)piece->first_channel * (1 + tfuse_cpu_fan_in(stage));
+    tfuse_cpu_depthwise job = {rows, piece->input.pitch, stage->in_w, stage->w, &window};
     for (int row = 0; row < piece->rows; row++) {
-        for (int tap = 0; tap < window->size[0]; tap++) {
-            int y = (piece->first_row + row) * window->stride[0] - window->pad[0] + tap * window->dilation[0];
+        for (int tap = 0; tap < height; tap++) {
+            int y = (piece->first_row + row) * window.stride[0] - window.pad[0] + tap * window.dilation[0];
             rows[tap] =
                 y < 0 || y >= stage->in_h ? NULL : tfuse_cpu_view_at(&piece->input, y, piece->first_channel);
+            for (int i = tap + height; i < window.size[0]; i += height)
+                rows[i] = rows[tap] ? rows[i - height] + stage->groups : NULL;
         }
-        job.sink = tfuse_cpu_sink_at(piece->sink, (size_t)row * stage->w, 0, piece->sink.channels);
-        piece->machine->kernels->depthwise(&job);
+        for (int term = 0; term < terms; term++) {
+            job.weights = term ? job.weights + term_floats(stage, kernels) : weights;
+            job.sink = tfuse_cpu_sink_at(piece->sink, (size_t)row * stage->w, term * stage->groups,
+                                         piece->sink.channels / terms);
+            kernels->depthwise(&job);
+        }
     }
 }
 

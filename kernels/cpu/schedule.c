@@ -17,12 +17,12 @@ typedef struct {
 } choice;
 
 static bool mixes_channels(const tfuse_cpu_stage *stage) {
-    return stage->kind != TFUSE_CPU_DEPTHWISE && stage->kind != TFUSE_CPU_GATE;
+    return stage->kind == TFUSE_CPU_DEPTHWISE ? stage->c != stage->in_c : stage->kind != TFUSE_CPU_GATE;
 }
 
 static bool may_follow(const tfuse_cpu_stage *before, const tfuse_cpu_stage *stage) {
-    if (before->kind == TFUSE_CPU_DENSE && before->groups > 1)
-        return mixes_channels(stage) && tfuse_cpu_is_pixelwise(stage);
+    bool grouped = before->kind == TFUSE_CPU_DENSE && before->groups > 1; // its slices are not whole vectors
+    if (grouped && !mixes_channels(stage)) return false;
     return stage->kind == TFUSE_CPU_DEPTHWISE || tfuse_cpu_is_pixelwise(stage);
 }
 
@@ -159,8 +159,10 @@ static choice best_chain(const tfuse_cpu_pipeline *pipeline, int first, int coun
     fold(&c, pipeline);
 
     const tfuse_cpu_stage *tail = &c.stages[count - 1];
-    bool normed = c.stages[c.chain.first_parted].kind == TFUSE_CPU_NORM;
-    int slices = normed ? 1 : tfuse_cpu_slices(tail, pipeline->machine.kernels);
+    const tfuse_cpu_stage *mixer = &c.stages[c.chain.first_parted];
+    bool whole =
+        mixer->kind == TFUSE_CPU_NORM || (mixer->kind == TFUSE_CPU_DEPTHWISE && mixer->output_terms > 1);
+    int slices = whole ? 1 : tfuse_cpu_slices(tail, pipeline->machine.kernels);
     int images = c.chain.image_rows ? 1 : pipeline->batch;
     for (c.chain.bands = 1; c.chain.bands <= tfuse_cpu_min(pipeline->threads, tail->h); c.chain.bands++) {
         int filling = tfuse_cpu_max(pipeline->threads / images / c.chain.bands, 1);

@@ -4,7 +4,7 @@
 
 #include "kernels/cpu/machine.h"
 
-enum { TFUSE_CPU_TALLEST_DEPTHWISE = 64, TFUSE_CPU_LINE = 16 /* floats in a cache line */ };
+enum { TFUSE_CPU_TALLEST_DEPTHWISE = 128, TFUSE_CPU_LINE = 16 /* floats in a cache line */ };
 
 typedef enum {
     TFUSE_CPU_DENSE, // any window, any number of groups
@@ -24,6 +24,11 @@ typedef struct {
     float epsilon;           // norm
     size_t kept;             // sparse: vectors that are not all zero
     const uint32_t *offsets; // sparse: these depend on the schedule
+
+    // A decoupled layer has several terms for each channel between its two stages. They lie term by term, not
+    // channel by channel as in the model, so that each is an ordinary depthwise convolution. 0 or 1
+    // elsewhere.
+    int input_terms, output_terms;
 
     // Set by the schedule. Places in a thread's memory count floats.
     int rows;     // the most that it makes at once
@@ -85,6 +90,12 @@ static inline bool tfuse_cpu_is_pixelwise(const tfuse_cpu_stage *stage) {
     const tfuse_window *window = &stage->window;
     return window->size[0] * window->size[1] == 1 && window->stride[0] * window->stride[1] == 1 &&
            stage->h == stage->in_h && stage->w == stage->in_w;
+}
+
+// The model's number for the channel in a place.
+static inline size_t tfuse_cpu_channel_at(size_t place, int channels, int terms) {
+    size_t per_term = terms > 1 ? (size_t)channels / terms : 0;
+    return per_term ? place % per_term * terms + place / per_term : place;
 }
 
 // Weights of one output channel.

@@ -2,6 +2,9 @@
 #include "samples/cli/model.h"
 #include "samples/cli/output.h"
 #include "samples/cli/text.h"
+#include "weights_tools/decouple.h"
+#include "weights_tools/drift.h"
+#include "weights_tools/prune.h"
 
 #include <stdlib.h>
 
@@ -13,13 +16,45 @@ static bool check_size(const tfuse_graph *graph, const tfuse_options *wanted) {
                       input.w);
 }
 
-static bool compress(tfuse_graph *graph, const command_line *line) {
-    (void)graph;
-    if (line->decouple > 0)
-        return tfuse_fail(TFUSE_FAULT_UNSUPPORTED, "--decouple is not supported by this version");
-    if (line->prune > 0)
-        return tfuse_fail(TFUSE_FAULT_UNSUPPORTED, "--prune is not supported by this version");
+static void say_layer(const tfuse_decoupling *layer, void *totals) {
+    double *macs = totals;
+    macs[0] += layer->dense_macs;
+    macs[1] += layer->decoupled ? layer->macs : layer->dense_macs;
+    if (layer->decoupled)
+        say("%s: rank %d of %d, %s first, error %.3f, arithmetic x %.2f", layer->name, layer->terms,
+            layer->most_terms, layer->mirrored ? "pointwise" : "depthwise", layer->error,
+            layer->macs / layer->dense_macs);
+    else
+        say("%s: stays dense, since rank %d of %d would not be faster", layer->name, layer->terms,
+            layer->most_terms);
+}
+
+static bool decouple(tfuse_graph *graph, double energy) {
+    double macs[2] = {0};
+    if (!tfuse_decouple(graph, energy, say_layer, macs)) return false;
+    say("these layers take %.0f million multiply-adds, and took %.0f million", macs[1] / 1e6, macs[0] / 1e6);
     return true;
+}
+
+static bool prune(tfuse_graph *graph, double fraction) {
+    tfuse_pruning done;
+    if (!tfuse_prune(graph, fraction, &done)) return false;
+    say("pruned %d layer%s: %zu of %zu weights are zero (%.0f%%)", done.layers, done.layers == 1 ? "" : "s",
+        done.zeros, done.weights, 100.0 * (double)done.zeros / (double)done.weights);
+    return true;
+}
+
+static bool compress(tfuse_graph *graph, const command_line *line) {
+    if (!line->decouple && !line->prune) return true;
+    double error = 0;
+    float *baseline = tfuse_drift_baseline(graph);
+    bool ok = baseline && (!line->decouple || decouple(graph, line->decouple)) &&
+              (!line->prune || prune(graph, line->prune)) && tfuse_drift(graph, baseline, &error);
+    free(baseline);
+    if (ok) say("relative error of the outputs, on a seeded picture: %.3g", error);
+    if (ok && (line->prune || line->decouple < 1))
+        say("the model needs fine-tuning to regain its accuracy; `tensorfuse eval` measures it");
+    return ok;
 }
 
 static int convert(const command_line *line) {
