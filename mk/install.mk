@@ -18,8 +18,10 @@ $(BUILD)/libtensorfuse.so: $(BUILD)/$(SONAME)
 	ln -sf $(SONAME) $@
 
 # One object, in which all but the public symbols are local and so cannot clash with a program's own.
+# C++'s unique symbols can be made local only once they are weak.
 $(BUILD)/libtensorfuse.a: $(LIBRARY_OBJECTS)
 	$(CC) -r -nostdlib -Wl,--force-group-allocation $^ -o $(BUILD)/tensorfuse.o
+	$(OBJCOPY) --wildcard --weaken-symbol='_Z*' $(BUILD)/tensorfuse.o
 	$(OBJCOPY) --localize-hidden --wildcard --keep-global-symbol='tfuse_*' $(BUILD)/tensorfuse.o
 	rm -f $@
 	$(AR) rcs $@ $(BUILD)/tensorfuse.o
