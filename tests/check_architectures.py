@@ -23,9 +23,7 @@ SHAPE = (3, 72, 56)
 
 @torch.no_grad()
 def error_of(name, folder):
-    with torch.device("meta"):  # timm's own initialisation would take longer than all the rest
-        model = timm.create_model(name, num_classes=10)
-    model.to_empty(device="cpu").eval()
+    model = timm.create_model(name, num_classes=10).eval()
     seeded.draw_weights(model)
     seeded.calibrate(model, seeded.pictures(100, 4, SHAPE))
     inputs = seeded.pictures(0, 1, SHAPE)

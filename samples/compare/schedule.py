@@ -54,13 +54,15 @@ class Schedule:
         self._pool.close()
 
     def export(self) -> bool:
-        """Makes every network's files. False if any failed."""
-        failed: list[str] = []
+        """Makes every network's files. False if any failed; those are left out from here on."""
+        failed: dict[str, Row] = {}
 
         def note(row: Row) -> None:
-            path = self._setup.folder / f"{row['model']}.tfuse"
-            self._say(f"wrote {path}" if row["status"] == "ok" else f"{row['model']}: {row['note']}")
-            failed.extend([row["model"]] * (row["status"] != "ok"))
+            if row["status"] == "ok":
+                self._say(f"wrote {self._setup.folder / row['model']}.tfuse")
+            else:
+                self._say(f"{row['model']}: {row['note']}")
+                failed[row["model"]] = row
 
         jobs = []
         for network, cases in itertools.groupby(self._engines, lambda case: case.network):
@@ -68,6 +70,9 @@ class Schedule:
             batches = sorted(onnx) if self._setup.device == "cpu" else []
             jobs.append(Job(peers.export, (self._setup, network, batches), [{"model": network.label}]))
         self._pool.run(jobs, note)
+        for case in [case for case in self._engines if case.network.label in failed]:
+            del self._engines[case]
+            self._results.record(case.row("tensorfuse", **failed[case.network.label]))
         return not failed
 
     def measure(self, rounds: int, startup: list[str]) -> None:
