@@ -98,7 +98,7 @@ static int summarise(const pipeline *run, const path_source *source, double seco
         say("no images found (%ld other files skipped)", run->skipped);
         return source->operand_count ? EXIT_FAILURE : EXIT_SUCCESS; // an empty list is no fault
     }
-    if (run->classified + run->failed + run->skipped > 1)
+    if (run->classified > 1 || run->failed || run->skipped)
         say("%ld classified, %ld failed, %ld skipped as not images, in %.3f s (%.0f images/s)",
             run->classified, run->failed, run->skipped, seconds, (double)run->classified / seconds);
     return run->failed ? EXIT_FAILURE : EXIT_SUCCESS;
