@@ -3,8 +3,13 @@
 FUZZ_SECONDS ?= 600
 FUZZ_TARGETS := model safetensors onnx architecture npy exif
 FUZZ_BUILD := $(BUILD)/fuzz
-FUZZ_FLAGS := -O1 -g -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all
+FUZZ_FLAGS := -O1 -g1 -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all
 ONNX_CASES ?= /usr/share/libonnx-testdata/data
+
+# Instrumenting the vector kernels takes minutes once they are unrolled, and their coverage guides no fuzzer.
+ifneq ($(findstring -fsanitize,$(CFLAGS)),)
+$(BUILD)/kernels/cpu/isa_%.c.o: override CFLAGS += -O0 $(if $(findstring fuzzer,$(CFLAGS)),-fno-sanitize=fuzzer-no-link)
+endif
 
 # tests/test_allocation.c stands between the library and the allocator.
 TEST_LDFLAGS += $(foreach name,malloc calloc realloc posix_memalign aligned_alloc strdup free,-Wl,--wrap=$(name))
@@ -46,5 +51,5 @@ $(BUILD)/corpus/seeded: $(BUILD)/seeds
 	touch $@
 
 check-threads:
-	$(MAKE) BUILD=$(BUILD)/threads CUDA=0 CC=clang CFLAGS='-O1 -g -fsanitize=thread' $(BUILD)/threads/run_tests
+	$(MAKE) BUILD=$(BUILD)/threads CUDA=0 CC=clang CFLAGS='-O1 -g1 -fsanitize=thread' $(BUILD)/threads/run_tests
 	TSAN_OPTIONS=halt_on_error=1 $(BUILD)/threads/run_tests threads

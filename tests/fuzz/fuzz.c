@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { CHEAP_WEIGHTS = 1 << 18, CHEAP_WORK = 1 << 20 };
+enum { CHEAP_WEIGHTS = 1 << 18, CHEAP_WORK = 1 << 18 };
 
 // A request for much memory is a model's right, and must end in a status.
 const char *__asan_default_options(void);
