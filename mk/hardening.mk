@@ -8,7 +8,8 @@ ONNX_CASES ?= /usr/share/libonnx-testdata/data
 
 # Instrumenting the vector kernels takes minutes once they are unrolled, and their coverage guides no fuzzer.
 ifneq ($(findstring -fsanitize,$(CFLAGS)),)
-$(BUILD)/kernels/cpu/isa_%.c.o: override CFLAGS += -O0 $(if $(findstring fuzzer,$(CFLAGS)),-fno-sanitize=fuzzer-no-link)
+QUICK_FLAGS := -O0 $(if $(findstring fuzzer,$(CFLAGS)),-fno-sanitize=fuzzer-no-link)
+$(BUILD)/kernels/cpu/isa_%.c.o: override CFLAGS += $(QUICK_FLAGS)
 endif
 
 # tests/test_allocation.c stands between the library and the allocator.
