@@ -46,6 +46,7 @@ TEST(onnx_refuses_what_would_mean_something_else) {
         {"m = ReduceMean x [1];" DEVIATION "s = Sqrt v; y = Div x s", "Sqrt at 's'"},
         {"m = ReduceMean x [2,3];" DEVIATION "s = Sqrt v; y = Div d s", "Sqrt at 's'"},
         {"g = ReduceL2 x [2,3]; m = ReduceMean g [1]; n = Div g m; y = Mul x n", "ReduceL2 at 'g'"},
+        {"u = Div x 1.4142135; e = Erf u; g = Sub 1.0 e; p = Mul x g; y = Mul p 0.5", "Erf at 'e'"},
         {"y = LayerNormalization x <5>", "only over the channels"},
         {"y = Softmax x", "only over the channels"},
         {"y = Softmax x axis=0", "only over the channels"},

@@ -111,6 +111,8 @@ TEST(onnx_activations_in_every_spelling) {
         {gelu, "gelu", "h = Mul x 0.5; u = Mul x 0.70710677; e = Erf u; g = Add 1.0 e; y = Mul g h"},
         {gelu, "gelu", "r = Sqrt 2.0; u = Div x r; e = Erf u; h = Div e 2.0; g = Add h 0.5; y = Mul x g"},
         {gelu, "gelu", "u = Div x 1.4142135; e = Erf u; p = Mul e x; s = Add p x; y = Div s 2.0"},
+        {gelu, "gelu",
+         "n = Neg x; u = Mul n 0.70710677; e = Erf u; g = Sub 1.0 e; h = Mul 0.5 x; y = Mul h g"},
         {gelu_of_triple, "affine gelu",
          "z = Mul x 3.0; u = Div z 1.4142135; e = Erf u; g = Add e 1.0; p = Mul z g; y = Mul p 0.5"},
         {gelu_doubled, "gelu affine", "u = Div x 1.4142135; e = Erf u; g = Add e 1.0; y = Mul x g"},
@@ -174,14 +176,21 @@ static void check_alike(const char *layers, const onnx_text *spellings, size_t c
 #define TO_LAST "l = Transpose x perm=[0,2,3,1];"
 #define TO_FIRST "; y = Transpose z perm=[0,3,1,2]"
 
+#define NORMALISE                                                                                            \
+    "e = Add v 0.25; s = Sqrt e; n = Div d s; g = Mul n <4>; z = Add g [1.0,2.0,3.0,4.0]" TO_FIRST
+
 TEST(onnx_layer_norm_in_every_spelling) {
     ALIKE(
         "layer_norm", {NULL, TO_LAST "z = LayerNormalization l <4> [1.0,2.0,3.0,4.0] epsilon=0.25" TO_FIRST},
         {NULL,
          TO_LAST
-         "m = ReduceMean l axes=[-1]; d = Sub l m; q = Pow d 2.0; v = ReduceMean q axes=[-1];"
-         "e = Add v 0.25; s = Sqrt e; n = Div d s; g = Mul n <4>; z = Add g [1.0,2.0,3.0,4.0]" TO_FIRST,
+         "m = ReduceMean l axes=[-1]; d = Sub l m; q = Pow d 2.0; v = ReduceMean q axes=[-1];" NORMALISE,
          11},
+        {NULL,
+         TO_LAST "m = ReduceMean l [3]; d = Sub l m; q = Mul d d; a = ReduceMean q [3]; b = ReduceMean d [3];"
+                 "c = Mul b b; w = Sub a c; v = Max w 0.0;" NORMALISE},
+        {NULL, TO_LAST "m = ReduceMean l [3]; d = Sub l m; q = Mul l l; a = ReduceMean q [3]; c = Pow m 2.0;"
+                       "v = Sub a c;" NORMALISE},
         {NULL, "m = ReduceMean x [1]; d = Sub x m; q = Mul d d; v = ReduceMean q [1]; e = Add 0.25 v;"
                "r = Pow e -0.5; m2 = ReduceMean x [1]; d2 = Sub x m2; n = Mul d2 r; g = Mul <4,1,1> n;"
                "b = Unsqueeze [1.0,2.0,3.0,4.0] [1,2]; y = Add g b"},

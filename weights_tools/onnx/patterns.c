@@ -6,6 +6,7 @@
 #include "layers/common.h"
 #include "weights_tools/onnx/term.h"
 
+#include <limits.h>
 #include <math.h>
 
 enum { ATOMS = 3, MOST_MONOMIALS = 8, MOST_STEPS = 32, DEEPEST = 6 };
@@ -93,17 +94,19 @@ static bool near(const expansion *e, double got, double want) {
     return fabs(got - want) <= (e->coarse ? 2e-3 : 1e-5) * fabs(want);
 }
 
-// The newest operand that is not arithmetic. A function of x is newer than anything that x was made from.
-static const onnx_term *newest_function(const onnx_term *term, int depth) {
-    if (!is_arithmetic(term)) return term->kind == TERM_CONSTANT ? NULL : term;
+// The newest operand that is not arithmetic, of those older than `before`. A function of x is newer than
+// anything that x was made from.
+static const onnx_term *newest_function(const onnx_term *term, int before, int depth) {
+    if (!is_arithmetic(term)) return term->kind != TERM_CONSTANT && term->serial < before ? term : NULL;
     if (depth == DEEPEST) return NULL;
-    const onnx_term *a = newest_function(term->a, depth + 1), *b = newest_function(term->b, depth + 1);
+    const onnx_term *a = newest_function(term->a, before, depth + 1),
+                    *b = newest_function(term->b, before, depth + 1);
     return !a || (b && b->serial > a->serial) ? b : a;
 }
 
-static const onnx_term *newest_of_kind(const onnx_term *term, onnx_term_kind kind) {
-    const onnx_term *function = newest_function(term, 0);
-    return function && function->kind == kind ? function : NULL;
+static const onnx_term *newest_mean(const onnx_term *term, int before) {
+    const onnx_term *function = newest_function(term, before, 0);
+    return function && function->kind == TERM_CHANNEL_MEAN ? function : NULL;
 }
 
 static bool is_activation(const onnx_term *term, tfuse_activation_kind kind) {
@@ -133,14 +136,15 @@ static bool is_hard_gate(expansion *e, const onnx_term *gate, activation_match *
     return true;
 }
 
-static bool is_gelu_gate(expansion *e, const onnx_term *gate, tfuse_activation_kind *kind) {
+// Both gates are odd, so 1 - erf(-u), the way to write erfc, is 1 + erf(u): `sign` is that of the gate.
+static bool is_gelu_gate(expansion *e, const onnx_term *gate, double sign, tfuse_activation_kind *kind) {
     const double root_of_two_over_pi = M_2_SQRTPI * M_SQRT1_2;
     double inner[2];
     if (!fits(e, gate->a, 2, (int[]){X, 3 * X}, inner)) return false;
     *kind = gate->kind == TERM_ERF ? TFUSE_GELU : TFUSE_GELU_TANH;
-    if (gate->kind == TERM_ERF) return near(e, inner[0], M_SQRT1_2) && inner[1] == 0;
-    return is_activation(gate, TFUSE_TANH) && near(e, inner[0], root_of_two_over_pi) &&
-           near(e, inner[1], 0.044715 * root_of_two_over_pi);
+    if (gate->kind == TERM_ERF) return near(e, inner[0], sign * M_SQRT1_2) && inner[1] == 0;
+    return is_activation(gate, TFUSE_TANH) && near(e, inner[0], sign * root_of_two_over_pi) &&
+           near(e, inner[1], sign * 0.044715 * root_of_two_over_pi);
 }
 
 static bool is_gated(const onnx_term *term, const onnx_term *gate, const onnx_term *x,
@@ -161,8 +165,9 @@ static bool is_gated(const onnx_term *term, const onnx_term *gate, const onnx_te
         match->activation.kind = TFUSE_HARD_SWISH;
         found = is_hard_gate(&e, gate, match);
     } else {
-        match->gain *= 2;
-        found = outer[0] == 0 && outer[1] == outer[2] && is_gelu_gate(&e, gate, &match->activation.kind);
+        match->gain = 2 * outer[2];
+        found = outer[0] == 0 && fabs(outer[1]) == fabs(outer[2]) &&
+                is_gelu_gate(&e, gate, outer[1] / outer[2], &match->activation.kind);
     }
     if (near(&e, match->gain, 1)) match->gain = 1;
     return found;
@@ -202,37 +207,77 @@ typedef struct {
     double epsilon;
 } norm_match;
 
-// Whether the term is a mean over channels plus epsilon. Returns the mean.
-static const onnx_term *mean_plus_epsilon(const onnx_term *term, double *epsilon) {
-    const onnx_term *mean = newest_of_kind(term, TERM_CHANNEL_MEAN);
-    expansion e = {.atoms = {mean}, .channel = ANY_CHANNEL};
-    double line[2];
-    if (!mean || !fits(&e, term, 2, (int[]){X, ONE}, line) || line[0] != 1 || line[1] < 0) return NULL;
-    *epsilon = line[1];
-    return mean;
+static bool is_square(const onnx_term *term) {
+    return term->kind == TERM_MULTIPLY && term->a == term->b;
 }
 
-// 1 / sqrt(mean((x - mean(x))^2) + epsilon)
+static bool is_plus_epsilon(const onnx_term *term, const onnx_term *base, double *epsilon) {
+    expansion e = {.atoms = {base}, .channel = ANY_CHANNEL};
+    double line[2];
+    if (!base || !fits(&e, term, 2, (int[]){X, ONE}, line) || line[0] != 1 || line[1] < 0) return false;
+    *epsilon = line[1];
+    return true;
+}
+
+// If the term is x - mean(x), or with `squared` its square, gives that mean.
+static const onnx_term *centred_by(const onnx_term *term, bool squared) {
+    const onnx_term *mean = newest_mean(term, INT_MAX);
+    if (!mean) return NULL;
+    expansion e = {.atoms = {mean->a, mean}, .channel = ANY_CHANNEL};
+    double k[3];
+    bool centred = squared ? fits(&e, term, 3, (int[]){2 * X, X + Y, 2 * Y}, k) && k[1] == -2 && k[2] == 1
+                           : fits(&e, term, 2, (int[]){X, Y}, k) && k[1] == -1;
+    return centred && k[0] == 1 ? mean : NULL;
+}
+
+// Keras takes the variance as mean(d^2) - mean(d)^2, where d is x or x - mean(x). Gives mean(x).
+static const onnx_term *variance_by_moments(const onnx_term *term, double *epsilon) {
+    const onnx_term *newer = newest_mean(term, INT_MAX),
+                    *older = newer ? newest_mean(term, newer->serial) : NULL;
+    if (!older) return NULL;
+    bool squares_newer = newer->a->a == older->a;
+    const onnx_term *second = squares_newer ? newer : older, *first = squares_newer ? older : newer;
+    expansion e = {.atoms = {second, first}, .channel = ANY_CHANNEL};
+    double k[3];
+    if (!is_square(second->a) || second->a->a != first->a || !fits(&e, term, 3, (int[]){X, 2 * Y, ONE}, k) ||
+        k[0] != 1 || k[1] != -1 || k[2] < 0)
+        return NULL;
+    *epsilon += k[2];
+    const onnx_term *inner = centred_by(first->a, false);
+    return inner ? inner : first;
+}
+
+// If the term is the variance of x over channels plus epsilon, gives mean(x).
+static const onnx_term *variance_plus_epsilon(const onnx_term *term, double *epsilon) {
+    const onnx_term *last = newest_function(term, INT_MAX, 0);
+    *epsilon = 0;
+    if (!is_plus_epsilon(term, last, epsilon)) return variance_by_moments(term, epsilon);
+    if (last->kind == TERM_CHANNEL_MEAN) return centred_by(last->a, true);
+    bool guard =
+        is_activation(last, TFUSE_CLAMP) && last->activation.alpha == 0 && isinf(last->activation.beta);
+    return guard ? variance_by_moments(last->a, epsilon) : NULL; // against rounding below zero
+}
+
+// 1 / sqrt(variance + epsilon)
 static bool is_inverse_deviation(const onnx_term *inverse, norm_match *match) {
-    const onnx_term *variance =
-        inverse->a->kind == TERM_SQRT ? mean_plus_epsilon(inverse->a->a, &match->epsilon) : NULL;
-    const onnx_term *mean = variance ? newest_of_kind(variance->a, TERM_CHANNEL_MEAN) : NULL;
+    const onnx_term *mean =
+        inverse->a->kind == TERM_SQRT ? variance_plus_epsilon(inverse->a->a, &match->epsilon) : NULL;
     if (!mean) return false;
     match->op = &tfuse_op_layer_norm;
-    match->expansion = (expansion){.atoms = {mean->a, mean, inverse}, .channel = ANY_CHANNEL};
-    double square[3];
-    return fits(&match->expansion, variance->a, 3, (int[]){2 * X, X + Y, 2 * Y}, square) && square[0] == 1 &&
-           square[1] == -2 && square[2] == 1;
+    match->expansion = (expansion){.atoms = {mean->a, mean, inverse}};
+    return true;
 }
 
 // 1 / (mean(norm) + epsilon), where norm is sqrt(sum over the map of x^2)
 static bool is_inverse_response(const onnx_term *inverse, norm_match *match) {
-    const onnx_term *mean = mean_plus_epsilon(inverse->a, &match->epsilon);
-    if (!mean || mean->a->kind != TERM_SQRT || mean->a->a->kind != TERM_MAP_SUM) return false;
+    const onnx_term *mean = newest_mean(inverse->a, INT_MAX);
+    if (!is_plus_epsilon(inverse->a, mean, &match->epsilon) || mean->a->kind != TERM_SQRT ||
+        mean->a->a->kind != TERM_MAP_SUM)
+        return false;
     const onnx_term *norm = mean->a, *square = norm->a->a;
     match->op = &tfuse_op_grn;
     match->expansion = (expansion){.atoms = {square->a, norm, inverse}};
-    return square->kind == TERM_MULTIPLY && square->a == square->b;
+    return is_square(square);
 }
 
 static bool channel_fits(norm_match *match, const onnx_term *term, int channel, float *scale, float *shift) {
@@ -268,7 +313,7 @@ static bool match_norm(const onnx_call *call, onnx_term *term, const onnx_term *
 }
 
 bool onnx_match_patterns(const onnx_call *call, onnx_term *term) {
-    const onnx_term *function = newest_function(term, 0);
+    const onnx_term *function = newest_function(term, INT_MAX, 0);
     if (!function) return true;
     if (function->kind == TERM_RECIPROCAL) return match_norm(call, term, function);
     if (function->kind == TERM_ERF || function->kind == TERM_ACTIVATION)
