@@ -12,13 +12,18 @@ typedef struct {
     int first, end;
     double microseconds; // predicted; 0 until then
     bool blas;
+    bool norm_apart; // the norm after it is a launch of its own, so that thread blocks need not hold whole
+                     // pixels
     tfuse_chain chain;
     tfuse_schedule schedule;
 } piece;
 
 typedef struct {
-    bool is_blas;
+    enum { FUSED, BLAS, NORM } kind;
     union {
+        struct {
+            const float *scale, *shift;
+        } norm;
         tfuse_layout layout;
         tfuse_blas_conv blas;
     };
@@ -66,12 +71,24 @@ static bool suits_blas(const tfuse_links *links, const piece *p) {
     return p->end == p->first + 1 && tfuse_conv_is_pointwise(conv) && !p->chain.excite.outputs && epilogue;
 }
 
+static double choose(const tfuse_chain *chain, const tfuse_target *target, tfuse_schedule *schedule) {
+    return (target->scheduler ? target->scheduler->choose : tfuse_choose_schedule)(chain, target->gpu,
+                                                                                   schedule);
+}
+
+static void try_norm_apart(const tfuse_target *target, piece *p) {
+    piece apart = *p;
+    apart.norm_apart = true, apart.chain.norm.present = false;
+    apart.microseconds = choose(&apart.chain, target, &apart.schedule) + tfuse_predict_norm(&apart.chain);
+    if (apart.microseconds < p->microseconds) *p = apart;
+}
+
 static void predict(const tfuse_links *links, const tfuse_target *target, int shares, piece *p) {
     p->microseconds = INFINITY;
     if (!tfuse_links_describe(links, p->first, p->end, &p->chain)) return;
     p->chain.shares = p->chain.excite.outputs ? shares : 0;
-    p->microseconds = (target->scheduler ? target->scheduler->choose
-                                         : tfuse_choose_schedule)(&p->chain, target->gpu, &p->schedule);
+    p->microseconds = choose(&p->chain, target, &p->schedule);
+    if (p->chain.norm.present && !p->chain.project.outputs) try_norm_apart(target, p);
     if (!suits_blas(links, p)) return;
     const double blas = tfuse_predict_blas(&p->chain);
     p->blas = !target->fusion || blas <= p->microseconds;
@@ -126,9 +143,12 @@ static bool run_piece(const tfuse_step *step, const tfuse_runner *runner, int in
         .output = last ? step->output.data : scratch + p->output_offset,
         .gate = s->gate_offset ? scratch + s->gate_offset : NULL,
         .batch = step->output.n};
-    if (!p->is_blas) return tfuse_cuda_check(tfuse_fused_launch(&p->layout, &tensors, runner->queue));
+    if (p->kind == FUSED) return tfuse_cuda_check(tfuse_fused_launch(&p->layout, &tensors, runner->queue));
     tfuse_tensor output = p->output;
     output.data = tensors.output, output.n = tensors.batch;
+    if (p->kind == NORM)
+        return tfuse_cuda_check(tfuse_cuda_layer_norm(runner->queue, true, &output, &output, p->norm.scale,
+                                                      p->norm.shift, step->node->block.norm.epsilon));
     return tfuse_blas_conv_run(&p->blas, runner->queue, tensors.input, tensors.residual, &output);
 }
 
@@ -140,6 +160,8 @@ DEFINE_RUN(0)
 DEFINE_RUN(1)
 DEFINE_RUN(2)
 DEFINE_RUN(3)
+static bool (*const runs[TFUSE_MAX_LINKS])(const tfuse_step *, const tfuse_runner *) = {run_0, run_1, run_2,
+                                                                                        run_3};
 
 // ---- Preparing
 
@@ -149,8 +171,7 @@ static double values(tfuse_shape shape) {
 
 static void add_launch(const tfuse_links *links, const piece *p, tfuse_step *step,
                        const tfuse_target *target) {
-    static bool (*const runs[TFUSE_MAX_LINKS])(const tfuse_step *, const tfuse_runner *) = {run_0, run_1,
-                                                                                            run_2, run_3};
+
     char stages[64] = "";
     double macs = 0, weights = 0;
     for (int i = p->first; i < p->end; i++) {
@@ -161,18 +182,18 @@ static void add_launch(const tfuse_links *links, const piece *p, tfuse_step *ste
                  : p->chain.excite.outputs ? "excite+"
                                            : "",
                  link->role,
-                 link->norm      ? "+norm"
-                 : link->squeeze ? "+squeeze"
-                                 : "");
+                 link->norm && !p->norm_apart ? "+norm"
+                 : link->squeeze              ? "+squeeze"
+                                              : "");
         macs += (double)link->conv->weight->count * link->output.h * link->output.w;
         weights += (double)link->conv->weight->count;
     }
     const tfuse_schedule *s = &p->schedule;
     tfuse_launch *launch =
         p->blas ? tfuse_step_add(step, target, runs[step->launch_count], "cublasLt %s", stages)
-                : tfuse_step_add(step, target, runs[step->launch_count], "%s %s, tile %dx%dx%d/%d, %d warps",
+                : tfuse_step_add(step, target, runs[step->launch_count], "%s %s, tile %dx%dx%d/%d",
                                  strchr(stages, '+') ? "fused" : "mma", stages, s->images, s->rows,
-                                 s->columns, s->splits, s->warps);
+                                 s->columns, s->splits);
     if (p->first == 0 && p->end == links->count) return;
     const double moved = values(links->links[p->first].input) +
                          values(links->links[p->end - 1].output) * (1 + p->chain.residual);
@@ -198,12 +219,26 @@ static bool prepare_piece(const tfuse_links *links, piece *p, tfuse_step *step, 
             take_scratch(step, 2 * tfuse_tensor_pixels(&prepared->output) * (size_t)prepared->output.pitch);
     add_launch(links, p, step, target);
 
-    prepared->is_blas = p->blas;
+    prepared->kind = p->blas ? BLAS : FUSED;
+    p->chain.project.by_units = p->schedule.build == TFUSE_POINTWISE;
     if (p->blas) return tfuse_blas_conv_prepare(&prepared->blas, last->conv, &prepared->output, target);
     if (!tfuse_links_pack(links, p->first, p->end, target, &p->chain)) return false;
     tfuse_lay_out(&p->chain, &p->schedule, target->gpu, &prepared->layout);
     if (last->squeeze) s->gate_offset = take_scratch(step, tfuse_gate_bytes(&prepared->layout));
     return tfuse_cuda_check(tfuse_fused_load(&prepared->layout, target->gpu));
+}
+
+// In place, on the output of the piece before.
+static bool prepare_norm(const tfuse_scaling *norm, tfuse_step *step, const tfuse_target *target) {
+    state *s = step->state;
+    const prepared_piece *before = &s->pieces[s->count - 1];
+    prepared_piece *prepared = &s->pieces[s->count++];
+    *prepared =
+        (prepared_piece){.kind = NORM, .output = before->output, .output_offset = before->output_offset};
+    tfuse_launch *launch = tfuse_step_add(step, target, runs[step->launch_count], "layer_norm");
+    launch->macs = 0, launch->bytes = 4.0 * (double)tfuse_tensor_pixels(&before->output) * before->output.c;
+    return tfuse_cuda_pack_vector(target, norm->scale, &prepared->norm.scale) &&
+           tfuse_cuda_pack_vector(target, norm->shift, &prepared->norm.shift);
 }
 
 bool tfuse_links_prepare(const tfuse_links *links, tfuse_step *step, const tfuse_target *target) {
@@ -215,6 +250,8 @@ bool tfuse_links_prepare(const tfuse_links *links, tfuse_step *step, const tfuse
     step->state = tfuse_allocate(1, sizeof(state));
     if (!step->state) return false;
     for (int i = 0; i < count; i++)
-        if (!prepare_piece(links, &pieces[i], step, target)) return false;
+        if (!prepare_piece(links, &pieces[i], step, target) ||
+            (pieces[i].norm_apart && !prepare_norm(links->links[pieces[i].end - 1].norm, step, target)))
+            return false;
     return true;
 }

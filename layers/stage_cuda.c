@@ -29,8 +29,8 @@ static tfuse_window window_of(const source *s) {
 }
 
 static tfuse_stage make_stage(const source *s) {
-    tfuse_stage stage = {s->input.c,  s->output.c,  s->conv->groups,     s->output.h,
-                         s->output.w, window_of(s), s->conv->activation, NULL};
+    tfuse_stage stage = {s->input.c,  s->output.c,  s->conv->groups,    s->output.h,
+                         s->output.w, window_of(s), s->conv->activation};
     if (s->narrow) {
         tfuse_window *window = &stage.window;
         stage.inputs = 2 * NARROW_PITCH;
@@ -163,7 +163,8 @@ bool tfuse_links_pack(const tfuse_links *links, int first, int end, const tfuse_
         // Layouts are named apart by role, since stages may share a weight and differ in bias.
         static const char *const layouts[STAGES] = {"lead",   "expand", "depthwise", "squeeze",
                                                     "excite", "widen",  "project"};
-        const char *layout = !sources[i].narrow                  ? layouts[i]
+        const char *layout = stage->by_units                     ? "pointwise"
+                             : !sources[i].narrow                ? layouts[i]
                              : window_of(&sources[i]).pad[1] % 2 ? "odd pairs"
                                                                  : "even pairs";
         stage->weights =
@@ -171,8 +172,7 @@ bool tfuse_links_pack(const tfuse_links *links, int first, int end, const tfuse_
                          p.swept ? tfuse_depthwise_bytes(stage) : tfuse_product_bytes(stage), fill_stage, &p);
         if (!stage->weights) return false;
     }
-    if (norm)
-        chain->norm.weights =
-            target->pack(target, norm->scale, "norm", 4 * norm->scale->count, fill_norm, norm);
-    return !norm || chain->norm.weights;
+    if (!norm || !chain->norm.present) return true;
+    chain->norm.weights = target->pack(target, norm->scale, "norm", 4 * norm->scale->count, fill_norm, norm);
+    return chain->norm.weights;
 }

@@ -21,7 +21,7 @@ static int between(int least, int most) {
 #define ONE_OF(type, ...)                                                                                    \
     ((type[]){__VA_ARGS__})[between(0, sizeof((type[]){__VA_ARGS__}) / sizeof(type) - 1)]
 
-// The times are too short for cuBLASLt to win, and random, so that every cut comes up.
+// The times are too short for cuBLASLt to win, and random, so that every cut comes up, a norm's too.
 static double choose_at_random(const tfuse_chain *chain, const tfuse_cuda_device *device, tfuse_schedule *s) {
     if (!tfuse_chain_fits(chain, device)) return INFINITY;
     int extent[3];
@@ -31,12 +31,13 @@ static double choose_at_random(const tfuse_chain *chain, const tfuse_cuda_device
         for (int i = 0; i < 3; i++) *tile[i] = between(0, 1) ? extent[i] : between(1, extent[i]);
         s->splits = ONE_OF(int, 1, 1, 2, 3, 5);
         s->warps = between(1, 16);
-        s->build = between(0, 2);
-        s->warp_tiles[0] = chain->widen.outputs || chain->excite.outputs ? between(0, 7) : 0;
+        s->build = between(0, TFUSE_BUILDS - 1);
+        s->warp_tiles[0] = chain->widen.outputs ? between(0, 7) : 0;
         s->warp_tiles[1] = chain->project.outputs ? between(0, 7) : 0;
         s->parts = ONE_OF(int, 1, 2, 2, 4, 4, 8);
         s->staged = between(0, 3);
-        if (tfuse_lay_out(chain, s, device, &layout)) return between(1, 100) / 1e3;
+        if (tfuse_lay_out(chain, s, device, &layout))
+            return between(1, 100) / (chain->norm.present ? 20.0 : 1e3);
     }
 }
 
@@ -72,7 +73,7 @@ static void say_depthwise(char *text, const char *stage, int size, int stride, c
 }
 
 static void say_project(char *text) {
-    const int outputs = ONE_OF(int, 3, 16, 24, 58, 80);
+    const int outputs = ONE_OF(int, 11, 16, 24, 58, 80);
     const char *activation = any_activation();
     say(text, " project out=%d %s %s", outputs, activation, between(0, 1) ? "res" : "");
 }
@@ -86,7 +87,7 @@ static void say_gate(char *text, int channels) {
 static void inverted_residual(char *text) {
     const bool stem = !between(0, 4), led = !stem && !between(0, 4), gated = !between(0, 2);
     const char *activation = between(0, 2) ? gated ? "act=silu" : "act=relu6" : any_activation();
-    const int hidden = ONE_OF(int, 16, 40, 58, 72);
+    const int hidden = ONE_OF(int, 16, 40, 58, 72, 168);
     say_input(text, stem ? 3 : ONE_OF(int, 3, 16, 17, 24, 40, 58, 112, 280), stem ? 2 : 1);
     say(text, " block");
     if (led) {
@@ -116,7 +117,8 @@ static void separable(char *text) {
 }
 
 static void convolution(char *text) {
-    const int groups = ONE_OF(int, 1, 1, 1, 2, 3, 7), inputs = ONE_OF(int, 1, 3, 4, 8, 17, 24),
+    const int groups = ONE_OF(int, 1, 1, 1, 2, 3, 7),
+              inputs = ONE_OF(int, 1, 3, 4, 8, 17, 24, groups == 1 ? 300 : 2),
               outputs = ONE_OF(int, 1, 4, 16, 24);
     const bool with_pointwise = groups == 1 && !between(0, 2);
     say_input(text, groups * inputs, 1);

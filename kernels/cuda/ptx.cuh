@@ -46,7 +46,12 @@ DEVICE int opaque(int value) {
     return value;
 }
 
-// What load_matrices and load_shared take. Offsets may be added to it.
+DEVICE char *opaque(char *pointer) {
+    asm volatile("" : "+l"(pointer));
+    return pointer;
+}
+
+// What the instructions below take. Offsets may be added to it.
 DEVICE int shared_address(int offset) {
     return static_cast<int>(__cvta_generic_to_shared(shared_memory())) + offset;
 }
@@ -68,9 +73,8 @@ DEVICE uint4 load_matrices(int address) {
 }
 
 // Starts to copy 16 bytes, or to write 16 zeros without reading if `real` is false.
-DEVICE void copy_async(int offset, const void *source, bool real) {
-    asm volatile("cp.async.cg.shared.global [%0],[%1],16,%2;" ::"r"(shared_address(offset)), "l"(source),
-                 "r"(real ? 16 : 0)
+DEVICE void copy_async(int address, const void *source, bool real) {
+    asm volatile("cp.async.cg.shared.global [%0],[%1],16,%2;" ::"r"(address), "l"(source), "r"(real ? 16 : 0)
                  : "memory");
 }
 
@@ -162,10 +166,6 @@ DEVICE uint32_t permute_bytes(uint32_t a, uint32_t b, uint32_t selector) {
 
 DEVICE uint32_t multiply_high(uint32_t a, uint32_t b) {
     return __umulhi(a, b);
-}
-
-DEVICE int count_leading_zeros(int x) {
-    return __clz(x);
 }
 
 DEVICE float fast_sigmoid(float x) {

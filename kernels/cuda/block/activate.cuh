@@ -4,6 +4,16 @@
 #include "kernels/activation.h"
 #include "kernels/cuda/ptx.cuh"
 
+DEVICE uint4 fma_units(uint4 a, uint4 b, uint4 c) {
+    return make_uint4(fma_halves(a.x, b.x, c.x), fma_halves(a.y, b.y, c.y), fma_halves(a.z, b.z, c.z),
+                      fma_halves(a.w, b.w, c.w));
+}
+
+// Turns infinity into NaN, which no later clamp can hide.
+DEVICE uint32_t expose_overflow(uint32_t pair) {
+    return fma_halves(pair, 0, pair);
+}
+
 template <int N, class Function>
 DEVICE void pack_each(const float2 (&sums)[N], uint32_t (&packed)[N], const uint32_t (&keep)[2], Function f) {
     UNROLL
@@ -27,7 +37,9 @@ DEVICE void activate_and_pack(const tfuse_activation &activation, const float2 (
         for (int i = 0; i < N; i++)
             packed[i] = min_halves(pack_halves_relu(sums[i].x, sums[i].y), ceiling & keep[2 * i / N]);
     } else if (is(TFUSE_IDENTITY)) {
-        pack_each(sums, packed, keep, [](float x) { return x; });
+        UNROLL
+        for (int i = 0; i < N; i++)
+            packed[i] = expose_overflow(pack_halves(sums[i].x, sums[i].y)) & keep[2 * i / N];
     } else if (is(TFUSE_SILU)) {
         pack_each(sums, packed, keep, [](float x) { return fmaf(0.5F * x, fast_tanh(0.5F * x), 0.5F * x); });
     } else if (is(TFUSE_HARD_SWISH)) {
@@ -38,11 +50,6 @@ DEVICE void activate_and_pack(const tfuse_activation &activation, const float2 (
             return fmaf(0.5F * x, fast_tanh(x * fmaf(x * x, 0.0356774081F, 0.7978845608F)), 0.5F * x);
         });
     }
-}
-
-// Turns infinity into NaN, which no later clamp can hide.
-DEVICE uint32_t expose_overflow(uint32_t pair) {
-    return fma_halves(pair, 0, pair);
 }
 
 // The sigmoid or the hard sigmoid of a squeeze-excite gate.

@@ -13,6 +13,7 @@ typedef struct {
     tfuse_window window; // of the padding, only the top and the left are read
     tfuse_activation activation;
     const void *weights; // packed, on the device; choosing a schedule does not need them
+    bool by_units;       // packed for the pointwise kernel
 } tfuse_stage;
 
 // What one launch runs, in the order of the fields. These chains exist:
@@ -35,22 +36,27 @@ typedef struct {
     bool residual;
 } tfuse_chain;
 
+// The kernels: three builds of the fused one, and the pointwise one, which alone reads a gate.
+typedef enum { TFUSE_LEAN, TFUSE_MEDIUM, TFUSE_WIDE, TFUSE_POINTWISE, TFUSE_BUILDS } tfuse_build;
+
 // How a chain is spread over the GPU.
 typedef struct {
     int images, rows,
-        columns; // a thread block's tile; in a pointwise chain without a gate, a pixel is an image
-    int splits;  // thread blocks that share a tile's output channels
-    int warps;
-    int build;         // 0 lean, 1 medium, 2 wide
-    int warp_tiles[2]; // of each product, as an index into TFUSE_WARP_TILES
+        columns;       // a thread block's tile; in a pointwise chain without a gate, a pixel is an image
+    int splits;        // thread blocks that share a tile's output channels
+    int warps;         // the pointwise kernel takes more if its tile needs them
+    int build;         // a tfuse_build
+    int warp_tiles[2]; // of each product, as an index into TFUSE_WARP_TILES or TFUSE_POINTWISE_TILES
     int parts;         // warps that share the steps of one warp tile of `project`
     int staged;        // bit i: product i's weights are copied to shared memory first
 } tfuse_schedule;
 
 typedef struct {
     tfuse_program program;
-    int build, threads, shared_bytes;
-    int fold; // what the kernel takes for images, in one real image
+    int build, warp_tile;
+    int threads, shared_bytes;
+    int most_threads; // that the kernel's registers allow on one multiprocessor
+    int fold;         // what the kernel takes for images, in one real image
     int blocks;
 } tfuse_layout;
 
@@ -105,6 +111,9 @@ double tfuse_improve_schedule(const tfuse_chain *chain, tfuse_schedule *schedule
 // The microseconds that cuBLASLt takes for a chain that is one pointwise product.
 double tfuse_predict_blas(const tfuse_chain *chain);
 
+// And that a launch of its own takes to normalise the output of a chain that ends in `depthwise`.
+double tfuse_predict_norm(const tfuse_chain *chain);
+
 // ---- launch.c. These return 0 or a CUDA error code.
 
 typedef struct {
@@ -119,7 +128,7 @@ int tfuse_fused_launch(const tfuse_layout *layout, const tfuse_fused_tensors *te
                        const tfuse_cuda_queue *queue);
 
 static inline int tfuse_ceil_div(int value, int divisor) {
-    return (value + divisor - 1) / divisor;
+    return (value + divisor - 1) / divisor; // NOLINT(clang-analyzer-core.DivideZero): sizes are positive
 }
 
 #endif

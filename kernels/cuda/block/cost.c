@@ -23,12 +23,16 @@ static double longer(double a, double b) {
     return sqrt(a * a + b * b);
 }
 
-// `items` are dealt to the warps, and warps to the four schedulers.
-static void add_phase(tally *t, int items, double work, double wait) {
-    const int rounds = tfuse_ceil_div(items, t->warps), last = items - (rounds - 1) * t->warps;
-    const int busiest = (rounds - 1) * tfuse_ceil_div(t->warps, 4) + tfuse_ceil_div(last, 4);
-    t->alone += longer(rounds * wait, 4 * busiest * work);
+// The slowest warp has `rounds` of the items. Warps are dealt to four schedulers, which need not come out
+// even.
+static void add_rounds(tally *t, int items, int rounds, double work, double wait) {
+    const int busiest = rounds * tfuse_ceil_div(tfuse_ceil_div(items, rounds), 4);
+    t->alone += longer(rounds * wait, 0.5 * (4 * busiest + items) * work);
     t->work += items * work;
+}
+
+static void add_phase(tally *t, int items, double work, double wait) {
+    add_rounds(t, items, tfuse_ceil_div(items, t->warps), work, wait);
 }
 
 static double activation_work(const tally *t, tfuse_activation activation, int values) {
@@ -39,8 +43,11 @@ static double activation_work(const tally *t, tfuse_activation activation, int v
 
 static void add_patch(tally *t) {
     const tfuse_patch *patch = &t->p->patch;
-    const int units = t->p->images * patch->rows.value * patch->columns.value * patch->units.value;
-    add_phase(t, tfuse_ceil_div(units, 32), t->k->copy_work, t->k->copy_wait);
+    const int units = t->p->images * patch->rows * patch->columns * patch->units.value;
+    const int lines = patch->flat ? t->p->images : patch->rows, passes = patch->flat ? 1 : t->p->images;
+    const int starts = passes * tfuse_ceil_div(patch->columns * patch->units.value, patch->row_threads.value);
+    t->alone += starts * (t->k->copy_start_wait + tfuse_ceil_div(lines, patch->bands) * t->k->copy_wait);
+    t->work += units * t->k->copy_work / 32 + starts * t->warps * t->k->copy_start_work;
     t->alone += t->k->patch_wait;
     t->l2_bytes += 16.0 * units;
 }
@@ -49,8 +56,9 @@ static void add_sweep(tally *t, const tfuse_sweep *sweep, int rows, bool main) {
     const tfuse_program *p = t->p;
     const tfuse_costs *k = t->k;
     const int size = sweep->size, stride = sweep->stride, channels = TFUSE_LANE_CHANNELS(size);
-    const int items =
-        sweep->slices.value * sweep->strips.value * tfuse_ceil_div(p->images, 1 + sweep->paired);
+    const int places = sweep->strips.value * tfuse_ceil_div(p->images, 1 + sweep->paired),
+              items = sweep->slices * places;
+    const int turns = tfuse_ceil_div(places, sweep->strip_warps);
     const int needed = (rows - 1) * stride + size,
               row_pairs = tfuse_ceil_div(needed < sweep->height + 2 ? needed : sweep->height + 1, 2);
     const int output_pairs = tfuse_ceil_div(rows, 2),
@@ -68,28 +76,37 @@ static void add_sweep(tally *t, const tfuse_sweep *sweep, int rows, bool main) {
     } else {
         work += row_pairs * k->load_row_work;
         wait += steps * k->load_row_wait;
-        t->l2_bytes += 256.0 * channels * row_pairs * items;
+        t->l2_bytes +=
+            256.0 * channels * row_pairs * items * (1 + k->scattered_share / sweep->slice_warps.value);
     }
     const int stores = main && !p->hidden.pitch ? 4 / stride : 0;
     work += output_pairs * (k->output_row_work + stores * k->store_work +
                             activation_work(t, sweep->activation, 4 * channels / stride));
     wait += output_pairs * k->output_row_wait;
-    if (main && p->gate.quads.value) {
-        const int groups = p->gate.quads.value / 4;
+    if (main && p->gate.quads) {
+        const int groups = p->gate.quads / 4;
         work += (groups + 4) * k->share_work, wait += (groups + 4) * k->share_wait;
         bytes += groups * TFUSE_FRAGMENT_BYTES;
+        t->alone += p->gate.shares * groups * k->later_share_wait; // the next launch adds them up
     }
-    t->l2_bytes += bytes * sweep->slices.value;
-    add_phase(t, items, work, wait);
+    t->l2_bytes += bytes * sweep->slices;
+    add_rounds(t, items, turns * tfuse_ceil_div(sweep->slices, sweep->slice_warps.value), work, wait);
+    t->work += places * sweep->slice_warps.value * k->enter_work;
+    t->alone += turns * k->enter_wait;
+}
+
+static int product_rounds(const tfuse_product *product, int pixels) {
+    return tfuse_ceil_div(product->groups, product->warp_groups * product->warps_across.value) *
+           tfuse_ceil_div(pixels, 16 * product->warp_pixels * product->warps_down);
 }
 
 static void add_product(tally *t, const tfuse_product *product, int pixels) {
     const tfuse_costs *k = t->k;
     const int m = product->warp_pixels, n = product->warp_groups,
-              steps = tfuse_ceil_div(product->steps, product->parts);
+              steps = tfuse_ceil_div(product->steps, product->parts.value);
     const int down = tfuse_ceil_div(pixels, 16 * m),
-              items = down * tfuse_ceil_div(product->groups, n) * product->parts;
-    const int depth = m * n <= 4 || n == 1 || (t->most_threads == TFUSE_WIDE_THREADS && n == 2) ? 4 : 2;
+              items = down * tfuse_ceil_div(product->groups, n) * product->parts.value;
+    const int depth = TFUSE_WEIGHTS_AHEAD(m, n, t->most_threads);
     const double bytes = (double)product->groups * (product->steps + 1) * TFUSE_FRAGMENT_BYTES;
     const bool staged = product->staged >= 0;
 
@@ -97,56 +114,89 @@ static void add_product(tally *t, const tfuse_product *product, int pixels) {
     const double step_wait =
         longer(k->step_wait + 2 * m * n * k->mma_wait, staged ? 0 : k->fetch_wait / depth);
     const double result_work =
-        m * n * (k->result_work + activation_work(t, product->activation, 8)) / product->parts;
-    const double part_wait = product->parts > 1 ? (product->parts * m * n + 4) * k->part_wait : 0;
-    add_phase(t, items, k->tile_work + steps * step_work + result_work,
-              k->tile_wait + (staged ? 0 : k->weights_wait) + steps * step_wait + m * n * k->result_wait +
-                  part_wait);
+        m * n * (k->result_work + activation_work(t, product->activation, 8)) / product->parts.value;
+    const double part_wait = product->parts.value > 1 ? (product->parts.value * m * n + 4) * k->part_wait : 0;
+    add_rounds(t, items, product_rounds(product, pixels), k->tile_work + steps * step_work + result_work,
+               k->tile_wait + (staged ? 0 : k->weights_wait) + steps * step_wait + m * n * k->result_wait +
+                   part_wait);
     t->alone += k->product_wait;
     if (staged) t->work += bytes / TFUSE_FRAGMENT_BYTES * k->staged_work;
     t->l2_bytes += bytes * (staged ? 1 : 1 + (down - 1) * k->reread_share * bytes / (bytes + t->l1_bytes));
 }
 
-static void add_gate(tally *t, int pixels) {
+static void add_gate(tally *t) {
     const tfuse_program *p = t->p;
-    const int shares = p->images * p->gate.quads.value * p->gate.shares;
-    add_phase(t, tfuse_ceil_div(shares, 32), t->k->share_work, t->k->share_wait);
-    add_phase(t, tfuse_ceil_div(pixels * p->patch.units.value, 32), t->k->gate_work, t->k->gate_wait);
-    t->l2_bytes += 16.0 * shares;
+    const tfuse_costs *k = t->k;
+    const tfuse_product *excite = &p->products[0];
+    const int shares = p->gate.quads * p->gate.shares;
+    const double fetches = excite->staged < 0 ? tfuse_ceil_div(excite->steps, 3) : 0;
+    t->alone += k->gate_wait;
+    add_phase(t, tfuse_ceil_div(shares, 32), k->gather_work, k->gather_wait);
+    add_phase(t, tfuse_ceil_div(excite->groups, 2), (2 + excite->steps) * k->excite_work,
+              (2 + excite->steps) * k->excite_wait + fetches * k->excite_fetch_wait);
+    t->l2_bytes += 16.0 * shares + (double)excite->groups * excite->steps * TFUSE_FRAGMENT_BYTES;
+}
+
+static void add_pointwise(tally *t, int warp_tile) {
+#define STRIDES_AHEAD(pixels, groups, ahead, threads) ahead,
+    static const int depths[] = {TFUSE_POINTWISE_TILES(STRIDES_AHEAD)};
+    const tfuse_program *p = t->p;
+    const tfuse_costs *k = t->k;
+    const tfuse_product *product = &p->products[1];
+    const int pixels = p->images * p->columns.value, m = product->warp_pixels, n = product->warp_groups,
+              parts = product->parts.value;
+    const int down = tfuse_ceil_div(pixels, 16 * m), across = product->warps_across.value,
+              strides = tfuse_ceil_div(product->steps / 2, parts);
+    const double weights = (double)product->groups * product->steps * TFUSE_FRAGMENT_BYTES,
+                 input = (double)pixels * p->input.pitch;
+    t->alone = k->direct_block_wait;
+    t->work = k->direct_block_work + t->warps * k->direct_warp_work;
+    t->l2_bytes = (double)pixels * p->output.pitch / p->splits.value +
+                  input * (1 + (across - 1) * k->direct_reread_share) +
+                  weights * (k->direct_weights_share +
+                             (down - 1) * k->reread_share * weights / (weights + t->l1_bytes));
+    if (p->gate.quads) add_gate(t);
+    const double stride_work =
+        longer(4 * m * n * k->direct_mma_work, m * k->direct_pixels_work + n * k->direct_weights_work);
+    const double result_work = m * n * (k->result_work + activation_work(t, product->activation, 8)) / parts;
+    const double part_wait = parts > 1 ? (parts * m * n + 4) * k->part_wait : 0;
+    add_rounds(t, down * across * parts, product_rounds(product, pixels),
+               k->direct_tile_work + strides * stride_work + result_work,
+               tfuse_ceil_div(strides, depths[warp_tile]) * k->direct_fetch_wait +
+                   strides * m * n * k->direct_mma_wait + m * n * k->result_wait + part_wait +
+                   k->direct_tile_wait);
 }
 
 static void add_block(tally *t) {
     const tfuse_program *p = t->p;
     const int pixels = p->images * p->rows.value * p->columns.value;
-    const bool gated = p->gate.quads.value && !p->depthwise.size;
     t->alone = t->k->block_wait;
     t->work = t->k->block_work + t->warps * t->k->warp_work;
     t->l2_bytes = (double)pixels * p->output.pitch / p->splits.value;
     if (p->lead.size)
-        add_sweep(t, &p->lead,
-                  p->patch.rows.value < p->depthwise.height ? p->patch.rows.value : p->depthwise.height,
+        add_sweep(t, &p->lead, p->patch.rows < p->depthwise.height ? p->patch.rows : p->depthwise.height,
                   false);
     else if (p->patch.units.value)
         add_patch(t);
     if (p->depthwise.size) add_sweep(t, &p->depthwise, p->rows.value, true);
     if (p->norm.units.value)
         add_phase(t, tfuse_ceil_div(pixels * p->norm.units.value, 32), t->k->norm_work, t->k->norm_wait);
-    if (gated) add_gate(t, pixels);
-    if (p->products[0].steps) add_product(t, &p->products[0], gated ? p->images : pixels);
+    if (p->products[0].steps) add_product(t, &p->products[0], pixels);
     if (p->products[1].steps) add_product(t, &p->products[1], pixels);
 }
 
 double tfuse_predict_microseconds(const tfuse_layout *layout, const tfuse_cuda_device *device,
                                   const tfuse_costs *k) {
-    static const int most_threads[] = {TFUSE_LEAN_THREADS, TFUSE_MEDIUM_THREADS, TFUSE_WIDE_THREADS};
     const tfuse_program *p = &layout->program;
     const int footprint = layout->shared_bytes + 1024,
               by_memory = device->shared_per_multiprocessor / footprint;
-    const int by_registers = most_threads[layout->build] / layout->threads;
+    const int by_registers = layout->most_threads / layout->threads;
     const int resident = by_memory < 1 ? 1 : by_memory < by_registers ? by_memory : by_registers;
-    tally t = {p, k, layout->threads / 32, most_threads[layout->build],
-               fmax(8192, 262144.0 - resident * footprint)};
-    add_block(&t);
+    tally t = {p, k, layout->threads / 32, layout->most_threads, fmax(8192, 262144.0 - resident * footprint)};
+    if (layout->build == TFUSE_POINTWISE)
+        add_pointwise(&t, layout->warp_tile);
+    else
+        add_block(&t);
 
     // Tiles at the edges are cut, and take less.
     const double pixels = (double)p->batch * p->output.height * p->output.width;
@@ -161,9 +211,10 @@ double tfuse_predict_microseconds(const tfuse_layout *layout, const tfuse_cuda_d
         (double)p->batch * p->input.height * p->input.width * p->input.pitch + pixels * p->output.pitch;
     const double traffic =
         longer(bytes * (bytes > 30e6 ? k->memory_byte : k->cached_byte), load * t.l2_bytes * k->l2_byte);
-    const double build = layout->build == 0   ? 1 + k->lean_spill
-                         : layout->build == 2 ? 1 / (1 + k->wide_gain)
-                                              : 1;
+    const bool tight = p->depthwise.size && p->depthwise.stride == 2;
+    const double build = layout->build == TFUSE_LEAN && p->depthwise.size
+                             ? 1 + (tight ? k->lean_stride_spill : k->lean_spill)
+                             : 1;
     const double shared = (load - waves * (1 - k->alone_share)) * t.work; // what the neighbours add
     const double busy = build * longer(waves * t.alone, fmax(0, shared) + 0.5 * t.work * waves);
     // While there is room, the next launch's blocks start early.
@@ -176,5 +227,11 @@ double tfuse_predict_blas(const tfuse_chain *chain) {
     const double rows = (double)chain->batch * chain->height * chain->width;
     const double inputs = chain->project.inputs, outputs = chain->project.outputs;
     const double bytes = 2 * (rows * (inputs + outputs * (1 + chain->residual)) + inputs * outputs);
-    return 3.5 + longer(rows * inputs * outputs / 380e6, bytes / 3e6);
+    const double thin = inputs < 64 && outputs > 2 * inputs ? 1.6 : 1; // its tiles suit such products badly
+    return 2.6 + inputs / 900 + thin * longer(rows * inputs * outputs / 360e6, bytes / 2.8e6);
+}
+
+double tfuse_predict_norm(const tfuse_chain *chain) {
+    const tfuse_stage *stage = &chain->depthwise;
+    return 2.3 + 4.0 * chain->batch * stage->height * stage->width * stage->outputs / 3.1e6;
 }

@@ -1,14 +1,13 @@
 // Squeeze-excite, which needs the mean of a whole map and so spans two launches. The squeeze product is
 // linear: each warp of the first launch applies it to its own sums. The second adds those shares in a fixed
-// order, runs the excite product, and scales its patch.
+// order, runs the excite product, and scales its input.
 #pragma once
 
-#include "kernels/cuda/block/activate.cuh"
-#include "kernels/cuda/block/norm.cuh"
+#include "kernels/cuda/block/warp_tile.cuh"
 
 DEVICE float4 *gate_shares(const tfuse_gate &gate, int image, int quad) {
     return reinterpret_cast<float4 *>(gate.partials) +
-           (static_cast<int64_t>(image) * gate.quads.value + quad) * gate.shares;
+           (static_cast<int64_t>(image) * gate.quads + quad) * gate.shares;
 }
 
 DEVICE float4 add_across_lanes(float4 sum, int first_mask, int end_mask) {
@@ -44,37 +43,34 @@ DEVICE void squeeze_share(const tfuse_program &p, const Tile &tile, int slice, i
     const uint4 *weights = reinterpret_cast<const uint4 *>(p.gate.weights) + 32 * (slice + 1) + lane;
     constexpr int BATCH = 4; // loads in flight
     NO_UNROLL
-    for (int first = 0; 4 * first < p.gate.quads.value; first += BATCH) {
+    for (int first = 0; 4 * first < p.gate.quads; first += BATCH) {
         uint4 b[BATCH];
         UNROLL
         for (int i = 0; i < BATCH; i++)
-            b[i] =
-                load_constant(weights + 32 * (p.gate.steps + 1) * min(first + i, p.gate.quads.value / 4 - 1));
+            b[i] = load_constant(weights + 32 * (p.gate.steps + 1) * min(first + i, p.gate.quads / 4 - 1));
         UNROLL
         for (int i = 0; i < BATCH; i++) {
             const float4 left = mma_16x8x16(a, b[i].x, b[i].y, {}),
                          right = mma_16x8x16(a, b[i].z, b[i].w, {});
-            if (writes && 4 * (first + i) < p.gate.quads.value)
+            if (writes && 4 * (first + i) < p.gate.quads)
                 out[4 * (first + i) * p.gate.shares] = make_float4(left.x, left.y, right.x, right.y);
         }
     }
 }
 
-// Leaves each image's activated squeeze vector where the excite product reads it.
-DEVICE void finish_squeeze(const tfuse_program &p, const Tile &tile) {
+// Leaves the image's activated squeeze vector where the excite product reads it.
+DEVICE void finish_squeeze(const tfuse_program &p, int image) {
     const tfuse_gate &gate = p.gate;
-    const int lanes = 1 << gate.lanes_log2, count = tile.images * gate.quads.value,
-              own = lane_index() & (lanes - 1);
-    for (int base = 32 * warp_index() >> gate.lanes_log2; base < count;
+    const int lanes = 1 << gate.lanes_log2, own = lane_index() & (lanes - 1);
+    NO_UNROLL
+    for (int base = 32 * warp_index() >> gate.lanes_log2; base < gate.quads;
          base += thread_count() >> gate.lanes_log2) {
-        const int item = base + (lane_index() >> gate.lanes_log2);
-        int image = min(item, count - 1);
-        const int quad = take_digit(image, gate.quads);
+        const int item = base + (lane_index() >> gate.lanes_log2), quad = min(item, gate.quads - 1);
+        const float4 *shares = gate_shares(gate, image, quad);
         const float4 *biases =
-            reinterpret_cast<const float4 *>(gate.weights) + quad / 4 * 32 * (gate.steps + 1) + quad % 4;
+            reinterpret_cast<const float4 *>(gate.weights) + (quad / 4 * 32 * (gate.steps + 1) + quad % 4);
         const float4 low = load_constant(biases), high = load_constant(biases + 4);
-        const float4 *shares = gate_shares(gate, tile.image + image, quad);
-        constexpr int BATCH = 8; // loads in flight
+        constexpr int BATCH = 6; // loads in flight
         float4 sum = {};
         NO_UNROLL
         for (int first = own; first < gate.shares; first += BATCH * lanes) {
@@ -91,30 +87,58 @@ DEVICE void finish_squeeze(const tfuse_program &p, const Tile &tile) {
         const float2 values[2] = {{sum.x + low.x, sum.y + low.y}, {sum.z + high.x, sum.w + high.y}};
         uint32_t packed[2];
         activate_and_pack(gate.squeeze, values, packed);
-        const tfuse_region &vector = p.products[0].source;
-        if (item < count && !own)
-            shared_at<uint2>(vector.offset + image * vector.pitch + 8 * quad) =
-                make_uint2(packed[0], packed[1]);
+        if (item < gate.quads && !own)
+            shared_at<uint2>(p.products[0].source.offset + 8 * quad) = make_uint2(packed[0], packed[1]);
     }
 }
 
-// Multiplies the patch, which is one row of pixels an image, by the activated excite vectors.
-DEVICE void apply_gate(const tfuse_program &p, const Tile &tile) {
-    const tfuse_patch &patch = p.patch;
-    const tfuse_region &gates = p.products[0].sink;
-    const int bands = p.gate.bands.value;
-    for (int i = thread_index(); i < tile.images * bands * patch.units.value; i += thread_count()) {
-        int image = i;
-        const int byte = 16 * take_digit(image, patch.units), band = take_digit(image, p.gate.bands);
-        uint4 gate = shared_at<uint4>(gates.offset + image * gates.pitch + byte);
-        each_pair(gate, [&](uint32_t &pair) {
-            pair = pack_halves(activate_gate(p.gate.excite, unpack_halves(pair).x),
-                               activate_gate(p.gate.excite, unpack_halves(pair).y));
-        });
-        for (int x = band; x < tile.columns; x += bands) {
-            uint4 &unit = shared_at<uint4>(patch.region.offset + image * patch.image_bytes +
-                                           x * patch.region.pitch + byte);
-            unit = fma_units(unit, gate, make_uint4(0, 0, 0, 0));
+// The excite product and its activation. Every row of A is the same vector, so every g has all the results,
+// and each activates a different one.
+DEVICE void excite(const tfuse_program &p) {
+    constexpr int GROUPS = 2, BATCH = 3;
+    const tfuse_product &product = p.products[0];
+    const char *records = weights_in_use(product, {0, 0});
+    const int lane = lane_index(), g = lane / 4, t = lane % 4;
+    NO_UNROLL
+    for (int group = GROUPS * warp_index(); group < product.groups; group += GROUPS * thread_count() / 32) {
+        WarpTile<1, GROUPS> tile;
+        const uint4 *weights[GROUPS];
+        UNROLL
+        for (int n = 0; n < GROUPS; n++) {
+            const char *record = records + min(group + n, product.groups - 1) * record_bytes(product);
+            tile.load_biases(record, true, tile.sums[0][n]);
+            weights[n] = reinterpret_cast<const uint4 *>(record) + (32 + lane);
         }
+        NO_UNROLL
+        for (int first = 0; first < product.steps; first += BATCH) {
+            uint4 b[BATCH][GROUPS] = {};
+            UNROLL
+            for (int i = 0; i < BATCH * GROUPS; i++)
+                if (first + i / GROUPS < product.steps)
+                    b[i / GROUPS][i % GROUPS] = weights[i % GROUPS][32 * (first + i / GROUPS)];
+            UNROLL
+            for (int i = 0; i < BATCH; i++) {
+                if (first + i >= product.steps) break;
+                const int vector = product.source.offset + 32 * (first + i) + 4 * t;
+                tile.multiply(
+                    0, make_uint4(shared_at<uint32_t>(vector), 0, shared_at<uint32_t>(vector + 16), 0), b[i]);
+            }
+        }
+        const auto pick = [&](const float4(&sums)[2]) {
+            return g & 2 ? g & 1 ? sums[1].y : sums[1].x : g & 1 ? sums[0].y : sums[0].x;
+        };
+        const float gate =
+            activate_gate(p.gate.excite, g < 4 ? pick(tile.sums[0][0]) : pick(tile.sums[0][1]));
+        shared_at<uint16_t>(product.sink.offset + 32 * (group + g / 4) + 8 * t + 2 * (g % 4)) =
+            static_cast<uint16_t>(pack_halves(gate, 0));
     }
+}
+
+// Leaves the image's gates, as halves, at products[0].sink.
+DEVICE void compute_gates(const tfuse_program &p, int image) {
+    finish_squeeze(p, image);
+    wait_for_copies();
+    block_barrier();
+    excite(p);
+    block_barrier();
 }

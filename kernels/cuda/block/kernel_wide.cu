@@ -1,3 +1,5 @@
+// Each build of the kernel has a file of its own, so that they compile side by side.
 #include "kernels/cuda/block/kernel.cuh"
 
-TFUSE_DEFINE_FUSED_KERNEL(tfuse_fused_wide, TFUSE_WIDE_THREADS)
+extern "C" const tfuse_fused_kernel tfuse_fused_wide;
+const tfuse_fused_kernel tfuse_fused_wide = kernel_calls<fused_block<TFUSE_WIDE_THREADS>>();

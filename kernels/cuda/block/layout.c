@@ -7,7 +7,11 @@
 static const int build_threads[] = {TFUSE_LEAN_THREADS, TFUSE_MEDIUM_THREADS, TFUSE_WIDE_THREADS};
 
 #define WARP_TILE(pixels, groups, threads) {pixels, groups, threads},
-static const struct { int pixels, groups, most_threads; } warp_tiles[] = {TFUSE_WARP_TILES(WARP_TILE)};
+#define POINTWISE_TILE(pixels, groups, ahead, threads) {pixels, groups, threads},
+static const struct {
+    int pixels, groups, most_threads;
+} warp_tiles[] = {TFUSE_WARP_TILES(WARP_TILE)}, pointwise_tiles[] = {TFUSE_POINTWISE_TILES(POINTWISE_TILE)};
+_Static_assert(sizeof warp_tiles == sizeof pointwise_tiles, "one index serves both");
 
 bool tfuse_fused_activates(tfuse_activation activation) {
     switch (activation.kind) {
@@ -103,12 +107,22 @@ static int lanes_log2(int threads, int items) {
     return exponent;
 }
 
+// How many of the warps to set side by side, so that `across` x `down` items take the fewest rounds.
+static int warps_across(int warps, int across, int down) {
+    int best = 1, least = INT_MAX;
+    for (int count = 1; count <= warps && count <= across; count++) {
+        const int rounds = tfuse_ceil_div(across, count) * tfuse_ceil_div(down, warps / count);
+        if (rounds < least) least = rounds, best = count;
+    }
+    return best;
+}
+
 // The layout so far.
 typedef struct {
     const tfuse_chain *chain;
     const tfuse_schedule *schedule;
     tfuse_program *program;
-    int pixels;
+    int pixels, warps;
     int64_t shared_bytes;
 } builder;
 
@@ -130,14 +144,22 @@ static int64_t pad_to_bank(int64_t bytes, int times, int64_t wanted) {
     return bytes;
 }
 
+static void shape_patch(builder *b, int rows, int columns, int units, int phases) {
+    tfuse_patch *patch = &b->program->patch;
+    const int threads = 32 * b->warps,
+              row_threads = (int64_t)columns * units < threads ? columns * units : threads;
+    patch->rows = rows, patch->columns = columns, patch->units = divisor(units),
+    patch->phases = divisor(phases);
+    patch->row_threads = divisor(row_threads), patch->bands = threads / row_threads;
+}
+
 // `row_pixels` and `image_pixels` are how far a matrix of eight pixels has come when it turns to the next row
 // or image. They keep it free of bank conflicts.
 static void reserve_patch(builder *b, int rows, int columns, int units, int phases, int row_pixels,
                           int image_pixels) {
     tfuse_patch *patch = &b->program->patch;
     const int pitch = odd_pitch(units);
-    patch->units = divisor(units), patch->rows = divisor(rows), patch->columns = divisor(columns),
-    patch->phases = divisor(phases);
+    shape_patch(b, rows, columns, units, phases);
     const int64_t phase_bytes = (int64_t)tfuse_ceil_div(columns, phases) * pitch;
     const int64_t row_bytes =
         pad_to_bank(phase_bytes * phases, b->program->taps.row_stride, (int64_t)row_pixels * pitch);
@@ -152,8 +174,7 @@ static void reserve_patch(builder *b, int rows, int columns, int units, int phas
 static void reserve_stem_patch(builder *b, int rows, int columns) {
     tfuse_patch *patch = &b->program->patch;
     const int pitch = odd_pitch(2 * rows);
-    patch->units = divisor(1), patch->rows = divisor(rows), patch->columns = divisor(columns),
-    patch->phases = divisor(2);
+    shape_patch(b, rows, columns, 1, 2);
     patch->phase_bytes = 16, patch->row_bytes = 32, patch->image_bytes = tfuse_ceil_div(columns, 2) * pitch;
     patch->region = (tfuse_region){reserve(b, (int64_t)b->schedule->images * patch->image_bytes), pitch};
 }
@@ -171,7 +192,7 @@ static void lay_out_sweep(const builder *b, const tfuse_stage *stage, int height
                            .height = height,
                            .width = width,
                            .activation = stage->activation,
-                           .slices = divisor(tfuse_ceil_div(total_slices, splits)),
+                           .slices = tfuse_ceil_div(total_slices, splits),
                            .total_slices = total_slices,
                            .strip_slots = 9 - (size + 1) / 2,
                            .halo_slots = own};
@@ -184,6 +205,13 @@ static void lay_out_sweep(const builder *b, const tfuse_stage *stage, int height
     sweep->paired = whole && needed <= 8 && b->schedule->images > 1;
     if (whole && needed <= 16) sweep->strip_slots = sweep->paired ? 4 : 8, sweep->halo_slots = 0;
     sweep->strips = divisor(tfuse_ceil_div(slots, sweep->strip_slots));
+
+    // Of equal ways, a sweep of the input takes the one that reads whole pixels at once.
+    const int places = sweep->strips.value * tfuse_ceil_div(b->schedule->images, 1 + sweep->paired);
+    const bool loads = stage == &b->chain->lead || !b->chain->expand.outputs;
+    const int across = loads ? b->warps / warps_across(b->warps, places, sweep->slices)
+                             : warps_across(b->warps, sweep->slices, places);
+    sweep->slice_warps = divisor(across), sweep->strip_warps = b->warps / across;
 }
 
 static void lay_out_expand(builder *b) {
@@ -222,7 +250,9 @@ static bool lay_out_depthwise(builder *b) {
     const bool kept = chain->project.outputs || chain->norm.present;
     const int size = chain->depthwise.window.size[0],
               lead_size = chain->lead.outputs ? chain->lead.window.size[0] : 0;
-    const int least_build = size == 5 || lead_size == 5 ? 2 : size == 7 || lead_size ? 1 : 0;
+    const int least_build = size == 5 || lead_size == 5 ? TFUSE_WIDE
+                            : size == 7 || lead_size    ? TFUSE_MEDIUM
+                                                        : TFUSE_LEAN;
     if (b->schedule->build < least_build) return false;
 
     lay_out_sweep(b, &chain->depthwise, expand->outputs ? expand->height : chain->height,
@@ -275,9 +305,11 @@ static void lay_out_window(builder *b) {
                   s->rows * s->columns);
     tfuse_product *product = &p->products[stage == &b->chain->project];
     product->windowed = !single || stage->groups > 1;
+    p->patch.flat = is_flat(b->chain);
 }
 
-static bool lay_out_product(builder *b, int index, const tfuse_stage *stage, tfuse_region source) {
+// All but its place among the warps.
+static bool describe_product(builder *b, int index, const tfuse_stage *stage, tfuse_region source) {
     const tfuse_schedule *s = b->schedule;
     tfuse_product *product = &b->program->products[index];
     product->weights = stage->weights;
@@ -285,60 +317,101 @@ static bool lay_out_product(builder *b, int index, const tfuse_stage *stage, tfu
     product->total_groups = groups_of(stage->outputs);
     product->groups = tfuse_ceil_div(product->total_groups, index ? s->splits : 1);
     product->activation = stage->activation;
-    product->warp_pixels = warp_tiles[s->warp_tiles[index]].pixels;
-    product->warp_groups = warp_tiles[s->warp_tiles[index]].groups;
-    product->parts = index ? s->parts : 1;
+    product->parts = divisor(index ? s->parts : 1);
     product->source = source;
-    product->tap_table = reserve(b, (int64_t)8 * product->steps);
     const int64_t bytes = (int64_t)product->groups * (product->steps + 1) * TFUSE_FRAGMENT_BYTES;
     if (s->staged >> index & 1) product->staged = reserve(b, bytes);
-    if (product->parts > 1) {
-        const int area = product->warp_pixels * product->warp_groups;
-        const int tiles = tfuse_ceil_div(b->pixels, 16 * product->warp_pixels) *
-                          tfuse_ceil_div(product->groups, product->warp_groups);
-        if (area > 4 || tiles * product->parts > s->warps || product->parts > product->steps) return false;
-        b->program->part_sums = reserve(b, (int64_t)s->warps * area * 2 * TFUSE_FRAGMENT_BYTES);
+    return bytes < INT_MAX;
+}
+
+// Warps that share steps meet at a barrier, so each can have one tile at most.
+static bool place_warps(builder *b, tfuse_product *product) {
+    const int parts = product->parts.value, area = product->warp_pixels * product->warp_groups;
+    const int across = tfuse_ceil_div(product->groups, product->warp_groups),
+              down = tfuse_ceil_div(b->pixels, 16 * product->warp_pixels);
+    if (b->schedule->build == TFUSE_POINTWISE) {
+        const int least = across * (parts > 1 ? parts * down : 1);
+        if (b->warps < least) b->warps = least;
+        product->warps_across = divisor(across);
+    } else {
+        product->warps_across = divisor(parts > 1 ? across : warps_across(b->warps, across, down));
     }
-    return bytes < INT_MAX && build_threads[s->build] <= warp_tiles[s->warp_tiles[index]].most_threads &&
-           (stage->groups == 1 || product->warp_groups == 1);
+    product->warps_down = b->warps / (parts * product->warps_across.value);
+    if (parts == 1) return true;
+    b->program->part_sums = reserve(b, (int64_t)b->warps * area * 2 * TFUSE_FRAGMENT_BYTES);
+    return area <= TFUSE_MOST_SHARED_AREA && product->warps_down >= down && 2 * parts <= product->steps;
+}
+
+static bool lay_out_product(builder *b, int index, const tfuse_stage *stage, tfuse_region source) {
+    tfuse_program *p = b->program;
+    tfuse_product *product = &p->products[index];
+    const int tile = b->schedule->warp_tiles[index];
+    if (build_threads[b->schedule->build] > warp_tiles[tile].most_threads ||
+        (stage->groups > 1 && warp_tiles[tile].groups > 1))
+        return false;
+    product->warp_pixels = warp_tiles[tile].pixels, product->warp_groups = warp_tiles[tile].groups;
+    const int pixels = tfuse_ceil_div(b->pixels, 16 * product->warp_pixels) * 16 * product->warp_pixels;
+    if (pixels > p->table_pixels) p->table_pixels = pixels;
+    product->tap_table = reserve(b, (int64_t)8 * tfuse_stage_steps(stage));
+    return describe_product(b, index, stage, source) && place_warps(b, product);
 }
 
 static void lay_out_gate(builder *b) {
     const tfuse_chain *chain = b->chain;
     tfuse_program *p = b->program;
-    const int quads = 4 * groups_of(chain->squeeze.outputs), threads = 32 * b->schedule->warps;
+    const int quads = 4 * groups_of(chain->squeeze.outputs);
     p->gate = (tfuse_gate){.weights = chain->squeeze.weights,
-                           .quads = divisor(quads),
+                           .quads = quads,
                            .steps = tfuse_stage_steps(&chain->squeeze),
                            .shares = chain->shares,
+                           .lanes_log2 = lanes_log2(32 * b->warps, quads),
                            .squeeze = chain->squeeze.activation,
                            .excite = chain->excite.activation};
-    if (chain->depthwise.outputs) {
-        p->gate.shares =
-            p->down.value * p->across.value * p->depthwise.strips.value * p->depthwise.total_slices;
-        p->gate.scale = 1 / ((float)chain->depthwise.height * (float)chain->depthwise.width);
-    } else {
-        const int bands = threads / (p->images * p->patch.units.value);
-        p->gate.lanes_log2 = lanes_log2(threads, p->images * quads);
-        p->gate.bands = divisor(bands ? bands : 1);
-    }
+    if (!chain->depthwise.outputs) return;
+    p->gate.shares = p->down.value * p->across.value * p->depthwise.strips.value * p->depthwise.total_slices;
+    p->gate.scale = 1 / ((float)chain->depthwise.height * (float)chain->depthwise.width);
 }
 
-static bool lay_out_products(builder *b) {
+static bool lay_out_fused(builder *b, int most_shared_bytes) {
     const tfuse_chain *chain = b->chain;
-    tfuse_product *first = &b->program->products[0];
-    tfuse_region source = chain->depthwise.outputs ? b->program->hidden : b->program->patch.region;
-    if (chain->excite.outputs) {
-        if (!lay_out_product(b, 0, &chain->excite,
-                             reserve_pixels(b, b->schedule->images, chain->excite.inputs)))
-            return false;
-        first->sink = reserve_pixels(b, b->schedule->images, chain->excite.outputs);
-        first->activation = (tfuse_activation){TFUSE_IDENTITY}; // apply_gate activates
-    } else if (chain->widen.outputs) {
+    tfuse_program *p = b->program;
+    if (!chain->depthwise.outputs)
+        lay_out_window(b);
+    else if (!lay_out_depthwise(b))
+        return false;
+    if (b->shared_bytes > most_shared_bytes) return false;
+    if (chain->squeeze.outputs) lay_out_gate(b);
+    if (chain->norm.present) p->table_pixels = b->pixels;
+
+    tfuse_region source = chain->depthwise.outputs ? p->hidden : p->patch.region;
+    if (chain->widen.outputs) {
         if (!lay_out_product(b, 0, &chain->widen, source)) return false;
-        source = first->sink = reserve_pixels(b, b->pixels, chain->widen.outputs);
+        source = p->products[0].sink = reserve_pixels(b, b->pixels, chain->widen.outputs);
     }
-    return lay_out_product(b, 1, &chain->project, source);
+    if (chain->project.outputs && !lay_out_product(b, 1, &chain->project, source)) return false;
+    p->pixel_table = reserve(b, (int64_t)8 * p->table_pixels);
+    return true;
+}
+
+static bool suits_pointwise(const tfuse_chain *chain) {
+    return is_flat(chain) && !chain->widen.outputs && chain->project.groups == 1;
+}
+
+static bool lay_out_pointwise(builder *b) {
+    const tfuse_chain *chain = b->chain;
+    const tfuse_schedule *s = b->schedule;
+    tfuse_product *excite = &b->program->products[0], *project = &b->program->products[1];
+    tfuse_stage stage = chain->project;
+    stage.by_units = true;
+    project->warp_pixels = pointwise_tiles[s->warp_tiles[1]].pixels,
+    project->warp_groups = pointwise_tiles[s->warp_tiles[1]].groups;
+    if (s->staged & 2 || !describe_product(b, 1, &stage, (tfuse_region){0}) || !place_warps(b, project))
+        return false;
+    if (!chain->excite.outputs) return true;
+    lay_out_gate(b);
+    excite->sink = reserve_pixels(b, 1, chain->excite.outputs + TFUSE_GROUP); // written two groups at a time
+    return s->images == 1 &&
+           describe_product(b, 0, &chain->excite, reserve_pixels(b, 1, chain->excite.inputs));
 }
 
 static tfuse_map map_of(int height, int width, int channels) {
@@ -349,9 +422,9 @@ static tfuse_map map_of(int height, int width, int channels) {
 static bool is_canonical(const tfuse_chain *chain, const tfuse_schedule *s, const tfuse_program *p) {
     const tfuse_product *project = &p->products[1];
     const int total = project->steps ? project->total_groups : p->depthwise.total_slices;
-    const int each = project->steps ? project->groups : p->depthwise.slices.value;
+    const int each = project->steps ? project->groups : p->depthwise.slices;
     if (tfuse_ceil_div(total, each) != s->splits) return false;
-    if (!p->products[0].steps && (s->warp_tiles[0] || s->staged & 1)) return false;
+    if ((!chain->widen.outputs && s->warp_tiles[0]) || (!p->products[0].steps && s->staged & 1)) return false;
     return chain->project.outputs || (!s->warp_tiles[1] && !s->staged && s->parts == 1);
 }
 
@@ -360,7 +433,11 @@ bool tfuse_lay_out(const tfuse_chain *chain, const tfuse_schedule *s, const tfus
     int extent[3];
     tfuse_chain_extent(chain, extent);
     const int64_t pixels = (int64_t)s->images * s->rows * s->columns;
-    if (32 * s->warps > build_threads[s->build] || pixels > 1 << 13) return false;
+    const bool pointwise = s->build == TFUSE_POINTWISE;
+    if (pixels > 1 << 13 || (pointwise ? !suits_pointwise(chain) : chain->excite.outputs)) return false;
+    layout->most_threads =
+        pointwise ? pointwise_tiles[s->warp_tiles[1]].most_threads : build_threads[s->build];
+    if (32 * s->warps > layout->most_threads) return false;
 
     const tfuse_stage *first = chain->lead.outputs        ? &chain->lead
                                : chain->expand.outputs    ? &chain->expand
@@ -381,17 +458,12 @@ bool tfuse_lay_out(const tfuse_chain *chain, const tfuse_schedule *s, const tfus
                          .patch.step = {1, 1},
                          .taps.row_stride = 1,
                          .products = {{.staged = -1}, {.staged = -1}},
-                         .pixel_table = -1};
-    builder b = {chain, s, p, (int)pixels, 0};
-    if (!chain->depthwise.outputs)
-        lay_out_window(&b);
-    else if (!lay_out_depthwise(&b))
+                         .first_blocks = 2 * device->multiprocessors};
+    builder b = {chain, s, p, (int)pixels, s->warps, 0};
+    if (!(pointwise ? lay_out_pointwise(&b) : lay_out_fused(&b, device->shared_per_block))) return false;
+    if (32 * b.warps > layout->most_threads || b.shared_bytes > device->shared_per_block ||
+        !is_canonical(chain, s, p))
         return false;
-    if (b.shared_bytes > device->shared_per_block) return false;
-    if (chain->squeeze.outputs) lay_out_gate(&b);
-    if (chain->project.outputs && !lay_out_products(&b)) return false;
-    if (chain->project.outputs || chain->norm.present) p->pixel_table = reserve(&b, 8 * pixels);
-    if (b.shared_bytes > device->shared_per_block || !is_canonical(chain, s, p)) return false;
 
     // The kernel's divisions, and its offsets within a tile's images, are 32 bits wide.
     const int64_t input_bytes = (int64_t)p->input.height * p->input.width * p->input.pitch;
@@ -404,14 +476,14 @@ bool tfuse_lay_out(const tfuse_chain *chain, const tfuse_schedule *s, const tfus
         return false;
     if ((int64_t)last_stage(chain)->outputs * p->taps.group_outputs.value > INT_MAX / 2) return false;
 
-    p->prefetch = input_bytes * extent[0] > 8 << 20;
-    layout->build = s->build, layout->threads = 32 * s->warps, layout->shared_bytes = (int)b.shared_bytes;
+    p->prefetch = first == &chain->depthwise && input_bytes * extent[0] > 8 << 20;
+    layout->build = s->build, layout->warp_tile = s->warp_tiles[1], layout->threads = 32 * b.warps,
+    layout->shared_bytes = (int)b.shared_bytes;
     layout->fold = extent[0] / chain->batch, layout->blocks = (int)blocks;
     return true;
 }
 
 size_t tfuse_gate_bytes(const tfuse_layout *layout) {
     const tfuse_gate *gate = &layout->program.gate;
-    return (size_t)layout->program.batch * (size_t)gate->quads.value * (size_t)gate->shares * 4 *
-           sizeof(float);
+    return (size_t)layout->program.batch * (size_t)gate->quads * (size_t)gate->shares * 4 * sizeof(float);
 }

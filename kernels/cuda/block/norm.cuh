@@ -1,15 +1,11 @@
 // Layer normalisation of the depthwise stage's output.
 #pragma once
 
+#include "kernels/cuda/block/activate.cuh"
 #include "kernels/cuda/block/tile.cuh"
 
 template <class Function> DEVICE void each_pair(uint4 &unit, Function f) {
     f(unit.x), f(unit.y), f(unit.z), f(unit.w);
-}
-
-DEVICE uint4 fma_units(uint4 a, uint4 b, uint4 c) {
-    return make_uint4(fma_halves(a.x, b.x, c.x), fma_halves(a.y, b.y, c.y), fma_halves(a.z, b.z, c.z),
-                      fma_halves(a.w, b.w, c.w));
 }
 
 // In place if a product follows, else to the output.

@@ -31,7 +31,8 @@ int tfuse_stage_units(const tfuse_stage *stage) {
 }
 
 int tfuse_stage_steps(const tfuse_stage *stage) {
-    return tfuse_ceil_div(stage->window.size[0] * stage->window.size[1] * tfuse_stage_units(stage), 2);
+    const int units = stage->window.size[0] * stage->window.size[1] * tfuse_stage_units(stage);
+    return stage->by_units ? 2 * tfuse_ceil_div(units, 4) : tfuse_ceil_div(units, 2);
 }
 
 size_t tfuse_product_bytes(const tfuse_stage *stage) {
@@ -60,8 +61,11 @@ const float *tfuse_pack_product(const tfuse_stage *stage, const float *weights, 
         for (int channel = first; channel < first + inputs; channel++)
             for (int tap = 0; tap < taps; tap++, weights++) {
                 if (!fits_half(*weights)) return weights;
-                const size_t unit = (size_t)tap * units + channel / TFUSE_UNIT;
-                const int t = channel % TFUSE_UNIT / 2;
+                size_t unit = (size_t)tap * units + channel / TFUSE_UNIT, t = channel % TFUSE_UNIT / 2;
+                if (stage->by_units) { // in each four units, lane t holds all of unit t
+                    const size_t pair = t;
+                    t = unit % 4, unit = unit - t + pair;
+                }
                 column[unit / 2 * (TFUSE_FRAGMENT_BYTES / 2) + unit % 2 * 2 + (8 * t + channel % 2)] =
                     tfuse_half_from_float(*weights);
             }

@@ -28,6 +28,25 @@ enum { TFUSE_LEAN_THREADS = 512, TFUSE_MEDIUM_THREADS = 384, TFUSE_WIDE_THREADS 
     X(7, 2, TFUSE_MEDIUM_THREADS)                                                                            \
     X(4, 4, TFUSE_WIDE_THREADS)
 
+// The steps of weights that such a tile holds ahead.
+#define TFUSE_WEIGHTS_AHEAD(tiles, groups, threads)                                                          \
+    ((tiles) * (groups) <= 4 || (groups) == 1 || ((groups) == 2 && (threads) == TFUSE_WIDE_THREADS) ? 4 : 2)
+
+// The pointwise kernel's warp tiles: 16-pixel tiles, channel groups, pairs of steps held ahead, and most
+// threads.
+#define TFUSE_POINTWISE_TILES(X)                                                                             \
+    X(1, 1, 4, 512)                                                                                          \
+    X(1, 2, 2, 512)                                                                                          \
+    X(2, 1, 3, 512)                                                                                          \
+    X(2, 2, 2, 384)                                                                                          \
+    X(2, 3, 1, 384)                                                                                          \
+    X(2, 4, 2, 256)                                                                                          \
+    X(4, 1, 1, 512)                                                                                          \
+    X(4, 2, 2, 256)
+
+// The largest warp tile, in tiles x groups, whose steps several warps may share.
+enum { TFUSE_MOST_SHARED_AREA = 8 };
+
 // The steps of the expand product whose weights stay in registers. Later ones are read for every two rows.
 #define TFUSE_RESIDENT_STEPS(size, threads)                                                                  \
     ((threads) == TFUSE_LEAN_THREADS ? 3 : (threads) == TFUSE_MEDIUM_THREADS ? 6 : (size) == 3 ? 16 : 12)
@@ -57,7 +76,11 @@ typedef struct {
 // their remainder modulo `phases`, so that every phases-th pixel lies next to the one before.
 typedef struct {
     tfuse_region region;
-    tfuse_divisor units, columns, rows, phases;
+    tfuse_divisor units, phases;
+    int columns, rows;
+    bool flat;                 // every map is one pixel
+    tfuse_divisor row_threads; // that copy one row
+    int bands;                 // sets of those
     int phase_bytes, row_bytes, image_bytes;
     int scale[2], pad[2]; // a tile at (y, x) starts at input pixel (y, x) scale - pad
     int step[2];          // input pixels from one patch pixel to the next
@@ -69,7 +92,10 @@ typedef struct {
     int size, stride, pad[2]; // size is 0 if the stage is absent
     int height, width;        // of its input
     tfuse_activation activation;
-    tfuse_divisor slices, strips; // in one tile
+    int slices;                // in one tile
+    tfuse_divisor strips;      // likewise, for each image or pair
+    tfuse_divisor slice_warps; // that share a strip
+    int strip_warps;           // sets of those
     int total_slices;
     int strip_slots; // the slots of a strip that give outputs
     int halo_slots;  // the slots before them; 0 if the strip holds a whole row
@@ -92,7 +118,9 @@ typedef struct {
     int groups, total_groups;
     tfuse_activation activation;
     int warp_pixels, warp_groups; // the warp tile
-    int parts;                    // warps that share one tile's steps
+    tfuse_divisor parts;          // warps that share one tile's steps
+    tfuse_divisor warps_across;   // sets of those, along the channels
+    int warps_down;               // and along the pixels
     int staged;                   // where the weights are copied to first, or -1
     tfuse_region source;
     bool windowed; // the source is the patch, read through the table of pixels
@@ -112,11 +140,10 @@ typedef struct {
 typedef struct {
     const char *weights; // NULL if the stage is absent
     float *partials;     // [image][quad of channels][share][4]
-    tfuse_divisor quads;
+    int quads;
     int steps, shares;
     float scale;    // 1 / the map's pixels
     int lanes_log2; // that add up one quad
-    tfuse_divisor bands;
     tfuse_activation squeeze, excite;
 } tfuse_gate;
 
@@ -148,8 +175,9 @@ typedef struct {
     tfuse_product products[2]; // excite or widen, and project
 
     int pixel_table, part_sums; // shared-memory offsets
+    int table_pixels;           // the tile's, rounded up to whole warp tiles
     bool prefetch;              // the input is too large to be waiting in L2
-    bool early;
+    int first_blocks;           // that start before the previous kernel has ended
 } tfuse_program;
 
 typedef struct {

@@ -19,43 +19,49 @@ struct Strip {
 
 // The expand product, 16 pixels of a row by 16 channels. The order of pixels in a matrix is free: matrix row
 // g is slot g's left pixel and row g + 8 its right one, so that both land in one lane.
-template <int RESIDENT> struct ExpandedRows {
-    static constexpr bool COMPUTED = true;
+// STEPS is 0 if it is known only at run time.
+template <int STEPS, int MOST_RESIDENT> struct ExpandedRows {
+    static constexpr int RESIDENT = STEPS ? STEPS : MOST_RESIDENT;
+    static constexpr int AHEAD = 1; // pairs of rows that it holds
     const uint4 *weights;
     uint4 resident[RESIDENT];
     float4 bias[2];
-    int address;     // of this lane's matrix row, in the next row of the patch
-    uint32_t inside; // a mask of the slot's pixels that are in the map
+    int top_address, address; // of this lane's matrix row, in the strip's first and next row of the patch
+    uint32_t inside;          // a mask of the slot's pixels that are in the map
 
-    DEVICE void load_weights(const tfuse_program &p, int slice) {
-        weights = reinterpret_cast<const uint4 *>(p.expand.weights) + slice * (p.expand.steps + 1) * 32 +
-                  lane_index();
-        UNROLL
-        for (int n = 0; n < 2; n++)
-            bias[n] =
-                load_constant(reinterpret_cast<const float4 *>(weights) + (4 * n - lane_index() / 4 * 4));
-        UNROLL
-        for (int step = 0; step < RESIDENT; step++)
-            resident[step] =
-                step < p.expand.steps ? load_constant(weights + 32 * (step + 1)) : make_uint4(0, 0, 0, 0);
+    DEVICE void enter_strip(const tfuse_program &p, const Tile &tile, const Strip &strip, int row) {
+        const int lane = lane_index(), slot = lane % 8, right = lane / 8 % 2, upper = lane / 16;
+        const int column =
+            min(strip.column_of(slot) + right, p.expand.columns - 1) + (p.expand.stem ? upper : 0);
+        top_address =
+            opaque(shared_address(p.patch.region.offset + row * p.expand.row_bytes +
+                                  min(strip.image_of(slot), tile.images - 1) * p.patch.image_bytes +
+                                  (column >> 1) * p.patch.region.pitch + (column & 1) * p.patch.phase_bytes +
+                                  (p.expand.stem ? 0 : 16 * upper)));
+        const int x = strip.left + strip.column_of(lane / 4);
+        inside = opaque((within(x, p.depthwise.width) ? 0xffff : 0) |
+                        (within(x + 1, p.depthwise.width) ? ~0xffff : 0));
     }
 
-    DEVICE void start(const tfuse_program &p, const Tile &tile, const Strip &strip, int /*slice*/, int row) {
-        const int lane = lane_index(), slot = lane % 8, right = lane / 8 % 2, upper = lane / 16;
-        const int column = min(strip.column_of(slot) + right, p.expand.columns - 1);
-        const int offset = p.patch.region.offset + row * p.expand.row_bytes +
-                           min(strip.image_of(slot), tile.images - 1) * p.patch.image_bytes +
-                           (p.expand.stem ? patch_column_offset(p.patch, column + upper)
-                                          : patch_column_offset(p.patch, column) + 16 * upper);
-        address = opaque(shared_address(offset));
-        const int x = strip.left + strip.column_of(lane / 4);
-        inside = (within(x, p.depthwise.width) ? 0xffffU : 0) |
-                 (within(x + 1, p.depthwise.width) ? 0xffff0000U : 0);
+    DEVICE void load_weights(const tfuse_program &p, int slice) {
+        const uint4 *record =
+            reinterpret_cast<const uint4 *>(p.expand.weights) + slice * (p.expand.steps + 1) * 32;
+        weights = record + lane_index();
+        UNROLL
+        for (int n = 0; n < 2; n++)
+            bias[n] = load_constant(reinterpret_cast<const float4 *>(record) + lane_index() % 4 + 4 * n);
+        UNROLL
+        for (int step = 0; step < RESIDENT; step++)
+            resident[step] = STEPS || step < p.expand.steps ? load_constant(weights + 32 * (step + 1))
+                                                            : make_uint4(0, 0, 0, 0);
+    }
+
+    DEVICE void start(const tfuse_program & /*p*/, const Strip & /*strip*/, int /*slice*/, int /*row*/) {
+        address = top_address;
     }
 
     // Rows `row` and `row + 1`, as pairs[row][channel]. Without MAY_OVERRUN they are sure to be in the patch.
-    // STEPS is 0 if it is known only at run time.
-    template <tfuse_activation_kind KIND, int STEPS, bool MAY_OVERRUN>
+    template <tfuse_activation_kind KIND, bool MAY_OVERRUN>
     DEVICE void next(const tfuse_program &p, const Strip &strip, int row, int /*which*/,
                      uint32_t (&pairs)[8]) {
         const int starts[2] = {address, address + p.expand.row_bytes};
@@ -105,24 +111,31 @@ template <int RESIDENT> struct ExpandedRows {
 // A lane's channels of one pixel.
 template <int CHANNELS> struct alignas(2 * CHANNELS) Pixel { uint32_t pairs[CHANNELS / 2]; };
 
-// The input itself, read one step of the sweep ahead.
-template <int CHANNELS, int STRIDE> struct LoadedRows {
-    static constexpr bool COMPUTED = false;
-    const char *pixels; // this lane's left pixel in the next row to load
-    bool inside[2];
-    Pixel<CHANNELS> ahead[STRIDE][2][2];
+// The input itself, read four rows ahead.
+template <int CHANNELS> struct LoadedRows {
+    static constexpr int AHEAD = 2;
+    const char *top_pixels,
+        *pixels; // this lane's left pixel, in the strip's first row and in the next to load
+    bool in_map[2], inside[2];
+    Pixel<CHANNELS> ahead[AHEAD][2][2];
+
+    DEVICE void enter_strip(const tfuse_program &p, const Tile &tile, const Strip &strip, int row) {
+        const int slot = lane_index() / 4, image = strip.image_of(slot),
+                  x = strip.left + strip.column_of(slot);
+        top_pixels = p.input.data + pixel_offset(p.input, tile.image + image, strip.top + row, x);
+        UNROLL
+        for (int i = 0; i < 2; i++) in_map[i] = image < tile.images && within(x + i, p.input.width);
+    }
 
     DEVICE void load_weights(const tfuse_program & /*p*/, int /*slice*/) {}
 
-    DEVICE void start(const tfuse_program &p, const Tile &tile, const Strip &strip, int slice, int row) {
-        const int slot = lane_index() / 4, byte = 2 * CHANNELS * (4 * slice + lane_index() % 4);
-        const int image = strip.image_of(slot), x = strip.left + strip.column_of(slot);
-        pixels = p.input.data + (pixel_offset(p.input, tile.image + image, strip.top + row, x) + byte);
+    DEVICE void start(const tfuse_program &p, const Strip &strip, int slice, int row) {
+        const int byte = 2 * CHANNELS * (4 * slice + lane_index() % 4);
+        pixels = top_pixels + byte;
         UNROLL
-        for (int i = 0; i < 2; i++)
-            inside[i] = image < tile.images && byte < p.input.pitch && within(x + i, p.input.width);
+        for (int i = 0; i < 2; i++) inside[i] = in_map[i] && byte < p.input.pitch;
         UNROLL
-        for (int which = 0; which < STRIDE; which++) load(p, strip, row + 2 * which, which);
+        for (int which = 0; which < AHEAD; which++) load(p, strip, row + 2 * which, which);
     }
 
     DEVICE void load(const tfuse_program &p, const Strip &strip, int row, int which) {
@@ -139,7 +152,7 @@ template <int CHANNELS, int STRIDE> struct LoadedRows {
         }
     }
 
-    template <tfuse_activation_kind, int, bool>
+    template <tfuse_activation_kind, bool>
     DEVICE void next(const tfuse_program &p, const Strip &strip, int row, int which,
                      uint32_t (&pairs)[2 * CHANNELS]) {
         UNROLL
@@ -148,7 +161,7 @@ template <int CHANNELS, int STRIDE> struct LoadedRows {
             const int word = i % CHANNELS / 2;
             pairs[i] = permute_bytes(slot[0].pairs[word], slot[1].pairs[word], i % 2 ? 0x7632 : 0x5410);
         }
-        load(p, strip, row + 2 * STRIDE, which);
+        load(p, strip, row + 2 * AHEAD, which);
     }
 };
 

@@ -4,7 +4,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { MOST_OPTIONS = 40, SEEDS = 6 };
+enum { MOST_OPTIONS = 40, SEEDS = 5 };
 
 typedef struct {
     int count, values[MOST_OPTIONS];
@@ -48,7 +48,7 @@ static options even_sizes(const int *wanted, int extent, int multiple) {
 }
 
 static void list_options(const tfuse_chain *chain, options lists[FIELDS]) {
-    static const int pixels[] = {1, 16, 32, 48, 64, 112, 128, 196, 224, 256, 448, 512, 896, 0};
+    static const int pixels[] = {1, 16, 32, 48, 64, 112, 128, 196, 224, 256, 448, 512, 896, 1600, 3200, 0};
     int extent[3];
     tfuse_chain_extent(chain, extent);
     const bool flat = extent[1] == 1 && extent[2] == 1, swept = chain->depthwise.outputs;
@@ -56,17 +56,19 @@ static void list_options(const tfuse_chain *chain, options lists[FIELDS]) {
                           : extent[1] * extent[2] <= 256 ? (const int[]){1, 2, 4, 8, 0}
                                                          : (const int[]){1, 0},
                           extent[0]);
-    lists[ROWS] = even_sizes((const int[]){1, 2, 4, 6, 8, 10, 14, 20, 28, 0}, extent[1], swept ? 2 : 1);
+    lists[ROWS] = even_sizes((const int[]){1, 2, 4, 6, 8, 10, 14, 20, 28, 56, 0}, extent[1], swept ? 2 : 1);
     offer(&lists[ROWS], 1);
     if (swept) {
         const int size = chain->depthwise.window.size[0], stride = chain->depthwise.window.stride[0];
         const int strip = (9 - (size + 1) / 2) * (2 / stride);
         lists[COLUMNS] =
-            even_sizes((const int[]){4, 8, strip, 2 * strip, 3 * strip, 4 * strip, 0}, extent[2], 1);
+            even_sizes((const int[]){4, 8, strip, 2 * strip, 3 * strip, 4 * strip, 6 * strip, 8 * strip, 0},
+                       extent[2], 1);
         if (extent[2] <= 16) offer(&lists[COLUMNS], extent[2]);
     } else {
-        lists[COLUMNS] =
-            even_sizes(extent[1] == 1 ? pixels : (const int[]){1, 4, 8, 16, 32, 64, 128, 0}, extent[2], 1);
+        lists[COLUMNS] = extent[1] == 1
+                             ? even_sizes(pixels, extent[2], 16)
+                             : even_sizes((const int[]){1, 4, 8, 16, 32, 64, 128, 0}, extent[2], 1);
     }
 
     const int outputs = chain->project.outputs ? chain->project.outputs : chain->depthwise.outputs;
@@ -76,8 +78,8 @@ static void list_options(const tfuse_chain *chain, options lists[FIELDS]) {
     lists[SPLITS] = (options){1, {1}};
     for (const int *each = (const int[]){32, 16, 12, 8, 6, 4, 3, 2, 1, 0}; *each; each++)
         offer(&lists[SPLITS], tfuse_ceil_div(total, tfuse_ceil_div(total, tfuse_ceil_div(total, *each))));
-    lists[WARPS] = sizes((const int[]){1, 2, 3, 4, 5, 6, 8, 9, 10, 12, 16, 0}, 16);
-    lists[BUILD] = range(3);
+    lists[WARPS] = sizes((const int[]){1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 14, 16, 0}, 16);
+    lists[BUILD] = range(TFUSE_BUILDS);
     lists[FIRST_TILE] = lists[LAST_TILE] = range(WARP_TILES);
     lists[PARTS] = sizes((const int[]){1, 2, 4, 8, 16, 0}, 16);
     lists[STAGED] = range(4);
@@ -123,39 +125,41 @@ static double predict(const tfuse_schedule *schedule, const void *argument) {
                : INFINITY;
 }
 
-// Gives a tile the best of a few usual settings.
-static double settle(const question *q, tfuse_schedule *schedule) {
-    static const struct {
-        int warps, build, warp_tile;
-    } usual[] = {{8, 2, 0}, {8, 2, 3}, {4, 2, 2}, {4, 0, 2}, {16, 0, 3}, {12, 1, 5}};
+typedef struct {
+    int warps, build, warp_tile, parts;
+} setting;
+
+// Usual settings for the two kinds of kernel. Each list ends with 0 warps.
+static const setting fused_settings[] = {
+    {8, TFUSE_WIDE, 0, 1},    {8, TFUSE_WIDE, 4, 1},   {4, TFUSE_WIDE, 6, 1},
+    {4, TFUSE_MEDIUM, 4, 1},  {6, TFUSE_MEDIUM, 2, 1}, {16, TFUSE_LEAN, 3, 1},
+    {12, TFUSE_MEDIUM, 4, 1}, {8, TFUSE_WIDE, 0, 4},   {0}};
+static const setting pointwise_settings[] = {
+    {4, TFUSE_POINTWISE, 0, 1}, {8, TFUSE_POINTWISE, 0, 4}, {8, TFUSE_POINTWISE, 0, 8},
+    {8, TFUSE_POINTWISE, 3, 1}, {8, TFUSE_POINTWISE, 3, 2}, {12, TFUSE_POINTWISE, 4, 1},
+    {8, TFUSE_POINTWISE, 5, 1}, {8, TFUSE_POINTWISE, 6, 1}, {0}};
+
+// Gives a tile the best of the settings.
+static double settle(const question *q, const setting *settings, tfuse_schedule *schedule) {
     tfuse_schedule trial = *schedule;
     double best = INFINITY;
-    for (size_t i = 0; i < sizeof usual / sizeof usual[0]; i++) {
-        trial.warps = usual[i].warps, trial.build = usual[i].build;
-        trial.warp_tiles[0] = q->chain->widen.outputs ? usual[i].warp_tile : 0;
-        trial.warp_tiles[1] = q->chain->project.outputs ? usual[i].warp_tile : 0;
+    for (const setting *s = settings; s->warps; s++) {
+        const bool projects = q->chain->project.outputs;
+        trial.warps = s->warps, trial.build = s->build, trial.parts = projects ? s->parts : 1;
+        trial.warp_tiles[0] = q->chain->widen.outputs ? s->warp_tile : 0;
+        trial.warp_tiles[1] = projects ? s->warp_tile : 0;
         const double time = predict(&trial, q);
         if (time < best) best = time, *schedule = trial;
-        if (isinf(best)) break; // the first suits every chain, so the tile is too large
+        if (isinf(best) && settings == fused_settings)
+            break; // the first suits every chain: the tile is too large
     }
     return best;
 }
 
-static const tfuse_schedule SMALLEST = {
-    .images = 1, .rows = 1, .columns = 1, .splits = 1, .warps = 8, .build = 2, .parts = 1};
-
-bool tfuse_chain_fits(const tfuse_chain *chain, const tfuse_cuda_device *device) {
-    tfuse_layout layout;
-    return tfuse_chain_is_known(chain) && tfuse_lay_out(chain, &SMALLEST, device, &layout);
-}
-
-double tfuse_choose_schedule(const tfuse_chain *chain, const tfuse_cuda_device *device,
-                             tfuse_schedule *schedule) {
-    if (!tfuse_chain_is_known(chain)) return INFINITY;
-    const question q = {chain, device};
+// Replaces `best` if the settings lead to a faster schedule.
+static double search(const question *q, const setting *settings, tfuse_schedule *best, double best_time) {
     options lists[FIELDS];
-    list_options(chain, lists);
-
+    list_options(q->chain, lists);
     struct {
         double time;
         tfuse_schedule schedule;
@@ -166,20 +170,44 @@ double tfuse_choose_schedule(const tfuse_chain *chain, const tfuse_cuda_device *
         int values[WARPS];
         for (int field = 0, rest = shape; field < WARPS; rest /= lists[field++].count)
             values[field] = lists[field].values[rest % lists[field].count];
-        tfuse_schedule trial = {values[IMAGES], values[ROWS], values[COLUMNS], values[SPLITS], .parts = 1};
-        const double time = settle(&q, &trial);
+        tfuse_schedule trial = {values[IMAGES], values[ROWS], values[COLUMNS], values[SPLITS]};
+        const double time = settle(q, settings, &trial);
         if (isinf(time)) continue;
         int place = seed_count;
         for (; place > 0 && time < seeds[place - 1].time; place--) seeds[place] = seeds[place - 1];
         seeds[place].time = time, seeds[place].schedule = trial;
         seed_count += seed_count < SEEDS;
     }
-
-    *schedule = SMALLEST;
-    double best = predict(schedule, &q);
     for (int i = 0; i < seed_count; i++) {
-        const double time = tfuse_improve_schedule(chain, &seeds[i].schedule, seeds[i].time, predict, &q);
-        if (time < best) best = time, *schedule = seeds[i].schedule;
+        const double time = tfuse_improve_schedule(q->chain, &seeds[i].schedule, seeds[i].time, predict, q);
+        if (time < best_time) best_time = time, *best = seeds[i].schedule;
     }
-    return best;
+    return best_time;
+}
+
+// The schedule that asks least of a thread block.
+static tfuse_schedule smallest(const tfuse_chain *chain) {
+    const bool gated = chain->excite.outputs;
+    return (tfuse_schedule){.images = 1,
+                            .rows = 1,
+                            .columns = gated ? 1024 : 1,
+                            .splits = gated ? tfuse_ceil_div(chain->project.outputs, TFUSE_GROUP) : 1,
+                            .warps = 8,
+                            .build = gated ? TFUSE_POINTWISE : TFUSE_WIDE,
+                            .parts = 1};
+}
+
+bool tfuse_chain_fits(const tfuse_chain *chain, const tfuse_cuda_device *device) {
+    const tfuse_schedule schedule = smallest(chain);
+    tfuse_layout layout;
+    return tfuse_chain_is_known(chain) && tfuse_lay_out(chain, &schedule, device, &layout);
+}
+
+double tfuse_choose_schedule(const tfuse_chain *chain, const tfuse_cuda_device *device,
+                             tfuse_schedule *schedule) {
+    if (!tfuse_chain_is_known(chain)) return INFINITY;
+    const question q = {chain, device};
+    *schedule = smallest(chain);
+    const double time = search(&q, fused_settings, schedule, predict(schedule, &q));
+    return chain->depthwise.outputs ? time : search(&q, pointwise_settings, schedule, time);
 }

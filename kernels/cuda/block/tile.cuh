@@ -41,6 +41,20 @@ template <class T> DEVICE T &shared_at(int offset) {
     return *reinterpret_cast<T *>(shared_memory() + offset);
 }
 
+// Lets the next kernel start, to do what it can without its input.
+DEVICE void await_previous_kernel() {
+    wait_for_previous_kernel();
+    allow_next_kernel();
+}
+
+template <void (*KERNEL)(tfuse_program)> constexpr tfuse_fused_kernel kernel_calls() {
+    return {[](int shared_bytes) { return allow_shared_memory(KERNEL, shared_bytes); },
+            [](const tfuse_program *program, unsigned blocks, int threads, int shared_bytes,
+               const tfuse_cuda_queue *queue) {
+                return launch(KERNEL, blocks, threads, shared_bytes, queue, *program);
+            }};
+}
+
 // A box of pixels, already cut to the map and the batch.
 struct Tile {
     int image, y, x;
@@ -85,26 +99,37 @@ DEVICE int first_unit(const tfuse_taps &taps, int group) {
     return quotient(group * TFUSE_GROUP, taps.group_outputs) * taps.group_inputs / TFUSE_UNIT;
 }
 
-// Starts the copy of the patch.
+// Starts the copy of the patch. A thread keeps its place in a row and goes down the rows, or, where a map is
+// one pixel, through the images.
 DEVICE void load_patch(const tfuse_program &p, const Tile &tile) {
     const tfuse_patch &patch = p.patch;
     const int top = tile.y * patch.scale[0] - patch.pad[0], left = tile.x * patch.scale[1] - patch.pad[1];
     const int skipped = 16 * first_unit(p.taps, tile.split * p.products[1].groups);
-    const char *images = p.input.data + pixel_offset(p.input, tile.image, 0, 0);
-    const int count = tile.images * patch.rows.value * patch.columns.value * patch.units.value;
+    const bool flat = patch.flat;
+    const int lines = flat ? tile.images : patch.rows, height = flat ? lines : p.input.height;
+    int band = thread_index();
+    const int place = take_digit(band, patch.row_threads);
+    if (band >= patch.bands) return;
+
+    const int line_bytes = flat ? patch.image_bytes : patch.row_bytes, first_y = top + band * patch.step[0];
+    const int y_step = opaque(patch.bands * patch.step[0]), end_y = opaque(top + lines * patch.step[0]);
+    const int from_step = opaque(y_step * p.input.width * p.input.pitch),
+              to_step = opaque(patch.bands * line_bytes);
     NO_UNROLL
-    for (int i = thread_index(); i < count; i += thread_count()) {
-        int image = i;
-        const int byte = 16 * take_digit(image, patch.units);
-        const int column = take_digit(image, patch.columns), row = take_digit(image, patch.rows);
-        const int y = top + row * patch.step[0], x = left + column * patch.step[1];
-        const bool real =
-            within(y, p.input.height) && within(x, p.input.width) && skipped + byte < p.input.pitch;
-        const int from =
-            real ? ((image * p.input.height + y) * p.input.width + x) * p.input.pitch + skipped + byte : 0;
-        copy_async(patch.region.offset + image * patch.image_bytes + row * patch.row_bytes +
-                       patch_column_offset(patch, column) + byte,
-                   images + from, real);
+    for (int image = 0; image < (flat ? 1 : tile.images); image++) {
+        const char *row = p.input.data + (pixel_offset(p.input, tile.image + image, first_y, 0) + skipped);
+        NO_UNROLL
+        for (int i = place; i < patch.columns * patch.units.value; i += patch.row_threads.value) {
+            int column = i;
+            const int byte = 16 * take_digit(column, patch.units), x = left + column * patch.step[1];
+            const int rows = within(x, p.input.width) && skipped + byte < p.input.pitch ? height : 0;
+            const char *from = row + (x * p.input.pitch + byte);
+            int to = shared_address(patch.region.offset + image * patch.image_bytes + band * line_bytes +
+                                    patch_column_offset(patch, column) + byte);
+            NO_UNROLL
+            for (int y = first_y; y < end_y; y += y_step, from += from_step, to += to_step)
+                copy_async(to, from, within(y, rows));
+        }
     }
 }
 
@@ -118,15 +143,14 @@ DEVICE void clear_patch(const tfuse_program &p) {
 // pixel, or -1 if it is cut off.
 DEVICE void write_pixel_table(const tfuse_program &p, const Tile &tile) {
     NO_UNROLL
-    for (int pixel = thread_index(); pixel < pixel_count(p, tile); pixel += thread_count()) {
+    for (int pixel = thread_index(); pixel < p.table_pixels; pixel += thread_count()) {
         int image = pixel;
         const int x = take_digit(image, p.columns), y = take_digit(image, p.rows);
         const int window = image * p.patch.image_bytes + y * p.taps.row_stride * p.patch.row_bytes +
                            x * p.patch.region.pitch;
-        const int output = x < tile.columns && y < tile.rows
-                               ? ((image * p.output.height + y) * p.output.width + x) * p.output.pitch
-                               : -1;
-        shared_at<int2>(p.pixel_table + 8 * pixel) = make_int2(window, output);
+        const int output = ((image * p.output.height + y) * p.output.width + x) * p.output.pitch;
+        const bool inside = x < tile.columns && y < tile.rows && image < tile.images;
+        shared_at<int2>(p.pixel_table + 8 * pixel) = inside ? make_int2(window, output) : make_int2(0, -1);
     }
 }
 

@@ -77,7 +77,7 @@ inline char *shared_memory() {
     return emulation::shared;
 }
 
-inline int opaque(int value) {
+template <class T> T opaque(T value) {
     return value;
 }
 
@@ -98,7 +98,8 @@ inline uint4 load_matrices(int address) {
     return {matrices.fragment[0], matrices.fragment[1], matrices.fragment[2], matrices.fragment[3]};
 }
 
-inline void copy_async(int offset, const void *source, bool real) {
+inline void copy_async(int address, const void *source, bool real) {
+    const int offset = address - SHARED_BASE;
     if (offset < 0 || offset > emulation::shared_bytes - 16 || offset % 16 ||
         reinterpret_cast<uintptr_t>(source) % 16)
         emulation::fault("a copy from %p to offset %d of %d shared bytes", source, offset,
@@ -181,10 +182,6 @@ inline uint32_t permute_bytes(uint32_t a, uint32_t b, uint32_t selector) {
 
 inline uint32_t multiply_high(uint32_t a, uint32_t b) {
     return static_cast<uint32_t>(uint64_t{a} * b >> 32);
-}
-
-inline int count_leading_zeros(int x) {
-    return x ? __builtin_clz(x) : 32;
 }
 
 inline float fast_sigmoid(float x) {

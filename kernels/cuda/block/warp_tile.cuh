@@ -1,0 +1,167 @@
+// The middle level of the hierarchy, for products: the TILES x 16 pixels by GROUPS x 16 channels that one
+// warp sums in registers.
+//
+// The weights' columns are ordered so that lane 4 g + t ends with channels 4 t to 4 t + 3 of pixels g and g
+// + 8.
+#pragma once
+
+#include "kernels/cuda/block/activate.cuh"
+#include "kernels/cuda/block/tile.cuh"
+
+// A run of groups of 16 output channels.
+struct Groups {
+    int first, count;
+};
+
+DEVICE Groups own_groups(const tfuse_product &product, const Tile &tile) {
+    const int first = product.groups < product.total_groups ? tile.split * product.groups : 0;
+    return {first, min(product.groups, product.total_groups - first)};
+}
+
+// A group's record is its biases and then its steps.
+DEVICE int record_bytes(const tfuse_product &product) {
+    return (product.steps + 1) * TFUSE_FRAGMENT_BYTES;
+}
+
+DEVICE const char *own_weights(const tfuse_product &product, Groups groups) {
+    return product.weights + static_cast<int64_t>(groups.first) * record_bytes(product);
+}
+
+// Starts the copy of the weights to shared memory, which can overlap the kernel before this one.
+DEVICE void stage_weights(const tfuse_product &product, const Tile &tile) {
+    const Groups groups = own_groups(product, tile);
+    const char *weights = own_weights(product, groups);
+    const int bytes = opaque(groups.count * record_bytes(product)),
+              staged = opaque(shared_address(product.staged));
+    NO_UNROLL
+    for (int byte = 16 * thread_index(); byte < bytes; byte += 16 * thread_count())
+        copy_async(staged + byte, weights + byte, true);
+}
+
+DEVICE const char *weights_in_use(const tfuse_product &product, Groups groups) {
+    return product.staged >= 0 ? shared_memory() + product.staged : own_weights(product, groups);
+}
+
+// Warps are numbered by part, then by channels, and then by pixels; and go on down the pixels.
+struct WarpPlace {
+    int warp, part;
+    int first_pixel, first_group; // in the thread block's share
+    int next_group, next_pixel;
+
+    template <int TILES, int GROUPS> DEVICE static WarpPlace of(const tfuse_product &product) {
+        const int warp = warp_index();
+        int down = warp;
+        const int part = take_digit(down, product.parts), across = take_digit(down, product.warps_across);
+        return {warp,
+                part,
+                16 * TILES * down,
+                GROUPS * across,
+                GROUPS * product.warps_across.value,
+                16 * TILES * product.warps_down};
+    }
+
+    // A warp past the last whole row of warps has no work.
+    DEVICE bool has_work(int pixels, Groups groups) const {
+        return first_pixel < min(pixels, next_pixel) && first_group < groups.count;
+    }
+};
+
+template <int TILES, int GROUPS> struct WarpTile {
+    float4 sums[TILES][GROUPS][2];
+    int offsets[TILES][2]; // of the lane's pixels in the output, or -1
+
+    DEVICE void multiply(int m, uint4 a, const uint4 (&b)[GROUPS], const float4 (&start)[GROUPS][2]) {
+        UNROLL
+        for (int n = 0; n < GROUPS; n++) {
+            sums[m][n][0] = mma_16x8x16(a, b[n].x, b[n].y, start[n][0]);
+            sums[m][n][1] = mma_16x8x16(a, b[n].z, b[n].w, start[n][1]);
+        }
+    }
+
+    DEVICE void multiply(int m, uint4 a, const uint4 (&b)[GROUPS]) { multiply(m, a, b, sums[m]); }
+
+    DEVICE static void load_biases(const char *record, bool wanted, float4 (&biases)[2]) {
+        UNROLL
+        for (int half = 0; half < 2; half++)
+            biases[half] = wanted ? reinterpret_cast<const float4 *>(record)[4 * half + lane_index() % 4]
+                                  : make_float4(0, 0, 0, 0);
+    }
+
+    DEVICE void number_pixels(int first_pixel, int pixels, int pitch) {
+        UNROLL
+        for (int i = 0; i < 2 * TILES; i++) {
+            const int pixel = first_pixel + 8 * i + lane_index() / 4;
+            offsets[i / 2][i % 2] = pixel < pixels ? pixel * pitch : -1;
+        }
+    }
+
+    template <class Function> DEVICE void each_sum(int offset, Function f) {
+        UNROLL
+        for (int i = 0; i < TILES * GROUPS * 2; i++)
+            f(sums[i / (2 * GROUPS)][i / 2 % GROUPS][i % 2],
+              shared_at<float4>(offset + TFUSE_FRAGMENT_BYTES * i));
+    }
+
+    // The warps that shared a tile's steps hand their sums to the first, which adds them in a fixed order.
+    // Every other warp must come to a barrier too.
+    DEVICE void gather_parts(const tfuse_program &p, const WarpPlace &place, int parts) {
+        constexpr int BYTES = TILES * GROUPS * 2 * TFUSE_FRAGMENT_BYTES;
+        const int own = p.part_sums + place.warp * BYTES + 16 * lane_index();
+        const auto add = [](float4 &sum, const float4 &other) {
+            sum.x += other.x, sum.y += other.y, sum.z += other.z, sum.w += other.w;
+        };
+        if (place.part) each_sum(own, [](const float4 &sum, float4 &shared) { shared = sum; });
+        block_barrier();
+        if (place.part) return;
+        each_sum(own + BYTES, add);
+        NO_UNROLL
+        for (int other = 2; other < parts; other += 2)
+            each_sum(own + other * BYTES, add), each_sum(own + (other + 1) * BYTES, add);
+    }
+
+    // `at` is the lane's first channel, and `bytes` what a pixel has from there on.
+    DEVICE void load_residual(const char *at, int bytes, uint2 (&residual)[TILES][GROUPS][2]) const {
+        UNROLL
+        for (int i = 0; i < 2 * TILES * GROUPS; i++) {
+            const int m = i / (2 * GROUPS), n = i % GROUPS, row = i / GROUPS % 2, offset = offsets[m][row];
+            residual[m][n][row] = offset >= 0 && 32 * n < bytes
+                                      ? *reinterpret_cast<const uint2 *>(at + offset + 32 * n)
+                                      : make_uint2(0, 0);
+        }
+    }
+
+    // A product with the identity converts and adds in one instruction.
+    DEVICE void add_residual(const uint2 (&residual)[TILES][GROUPS][2]) {
+        const int g = lane_index() / 4;
+        const uint32_t identity = g / 2 == lane_index() % 4 ? 0x3c00U << 16 * (g % 2) : 0;
+        UNROLL
+        for (int i = 0; i < TILES * GROUPS; i++) {
+            const uint2(&rows)[2] = residual[i / GROUPS][i % GROUPS];
+            float4(&sum)[2] = sums[i / GROUPS][i % GROUPS];
+            sum[0] = mma_16x8x8(rows[0].x, rows[1].x, identity, sum[0]);
+            sum[1] = mma_16x8x8(rows[0].y, rows[1].y, identity, sum[1]);
+        }
+    }
+
+    DEVICE void activate_and_store(const tfuse_activation &activation, char *at, int bytes) const {
+        constexpr int WORDS = 4 * TILES * GROUPS; // [tile][pixel][group][pair of channels]
+        float2 values[WORDS];
+        UNROLL
+        for (int i = 0; i < WORDS; i++) {
+            const float4 sum = sums[i / (4 * GROUPS)][i / 2 % GROUPS][i % 2];
+            values[i] = i / (2 * GROUPS) % 2 ? make_float2(sum.z, sum.w) : make_float2(sum.x, sum.y);
+        }
+        uint32_t packed[WORDS];
+        activate_and_pack(activation, values, packed);
+        UNROLL
+        for (int row = 0; row < 2 * TILES; row++) {
+            const int offset = offsets[row / 2][row % 2];
+            char *pixel = opaque(at + static_cast<unsigned>(max(offset, 0)));
+            UNROLL
+            for (int n = 0; n < GROUPS; n++)
+                if (offset >= 0 && 32 * n < bytes)
+                    *reinterpret_cast<uint2 *>(pixel + 32 * n) =
+                        make_uint2(packed[2 * (row * GROUPS + n)], packed[2 * (row * GROUPS + n) + 1]);
+        }
+    }
+};
