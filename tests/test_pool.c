@@ -1,9 +1,11 @@
+#include "engine/file.h"
 #include "kernels/cpu/machine.h"
 #include "kernels/cpu/pool.h"
 #include "tests/check.h"
 
 #include <sched.h>
 #include <stdatomic.h>
+#include <string.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -30,7 +32,7 @@ static bool runs_each_task_once(tfuse_cpu_pool *pool, int count) {
     return !counts.clashes;
 }
 
-TEST(pool_runs_each_task_once) {
+TEST(pool_threads_run_each_task_once) {
     tfuse_cpu_pool *pool = tfuse_cpu_pool_create(THREADS);
     bool right = pool != NULL;
     for (int job = 0; right && job < 20000; job++) right = runs_each_task_once(pool, job % (MOST_TASKS + 1));
@@ -88,4 +90,15 @@ TEST(pool_size_follows_the_affinity_mask) {
     int cores = tfuse_cpu_cores();
     sched_setaffinity(0, sizeof before, &before);
     CHECK(cores == 1);
+}
+
+static int cores_under(const char *quota) {
+    const char *path = scratch_path("cpu.max");
+    return tfuse_file_write(path, quota, strlen(quota)) ? tfuse_cpu_cores_within_quota(8, path) : -1;
+}
+
+TEST(pool_size_follows_a_containers_quota) {
+    CHECK(cores_under("250000 100000\n") == 3 && cores_under("1000 100000\n") == 1);
+    CHECK(cores_under("max 100000\n") == 8 && cores_under("6400000 100000\n") == 8 && cores_under("") == 8);
+    CHECK(tfuse_cpu_cores_within_quota(8, scratch_path("absent")) == 8);
 }

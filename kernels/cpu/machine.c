@@ -1,6 +1,9 @@
 #include "kernels/cpu/machine.h"
 
+#include <math.h>
 #include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 enum { USUAL_CACHE = 512 << 10, LEAST_CACHE = 128 << 10, MOST_CACHE = 2 << 20 };
@@ -33,11 +36,25 @@ void tfuse_cpu_machine_set(const tfuse_cpu_machine *machine) {
     chosen = machine ? *machine : (tfuse_cpu_machine){0};
 }
 
-int tfuse_cpu_cores(void) {
+static int allowed_cores(void) {
 #ifdef __linux__
     cpu_set_t allowed;
     if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
 #endif
     long online = sysconf(_SC_NPROCESSORS_ONLN);
     return online > 0 ? (int)online : 1;
+}
+
+int tfuse_cpu_cores_within_quota(int cores, const char *path) {
+    char line[64] = "", *rest = line;
+    FILE *file = fopen(path, "re");
+    if (!file) return cores;
+    double quota = fgets(line, sizeof line, file) ? (double)strtoll(line, &rest, 10) : 0; // "max" reads as 0
+    double period = (double)strtoll(rest, NULL, 10);
+    fclose(file);
+    return quota > 0 && period > 0 ? (int)fmin(cores, ceil(quota / period)) : cores;
+}
+
+int tfuse_cpu_cores(void) {
+    return tfuse_cpu_cores_within_quota(allowed_cores(), "/sys/fs/cgroup/cpu.max");
 }

@@ -21,7 +21,10 @@ void tfuse_cpu_machine_set(const tfuse_cpu_machine *machine);
 // The instruction sets that this processor runs, best first, and then NULL.
 const tfuse_cpu_kernels *tfuse_cpu_instruction_set(int index);
 
-// The cores that this thread may run on.
+// The cores that this thread may run on, and that its container has the time for.
 int tfuse_cpu_cores(void);
+
+// No more cores than a control group's cpu.max file, if there is one, keeps busy.
+int tfuse_cpu_cores_within_quota(int cores, const char *path);
 
 #endif

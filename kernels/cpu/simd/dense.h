@@ -158,7 +158,9 @@ KERNEL void dense(const tfuse_cpu_dense *job) {
     size_t panels = (size_t)(job->sink.channels - 1) / ((size_t)job->vectors * LANES) + 1;
     size_t steps = (size_t)tiles * panels * window->size[0] * window->size[1] * job->depth;
 
-    dense_tile tile = {.fetch = {job->upcoming, (job->upcoming_bytes + steps - 1) / steps}};
+    // A lone tile only streams its weights, which the hardware's own prefetcher does best.
+    size_t upcoming = tiles > 1 ? job->upcoming_bytes : 0;
+    dense_tile tile = {.fetch = {job->upcoming, (upcoming + steps - 1) / steps}};
     int y = job->first_row * window->stride[0] - window->pad[0], x = -window->pad[1], column = 0;
     // Pixels are dealt out evenly, since a last tile of one or two could not keep the multipliers busy.
     int fewer = job->pixels / tiles, fuller = job->pixels % tiles,

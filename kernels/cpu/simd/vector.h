@@ -32,14 +32,32 @@
 #define REGISTERS 16
 #endif
 
+// A sanitizer would take minutes to instrument the unrolled tiles, and learns as much from the loops.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define KEEP_LOOPS
+#elif defined(__has_feature)
+#if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
+#define KEEP_LOOPS
+#endif
+#endif
+
 // A tile stays in registers only if its loops unroll, so INLINE functions take their sizes as constants.
 #define KERNEL static __attribute__((noinline)) TARGET
+#ifdef KEEP_LOOPS
+#define INLINE static inline TARGET
+#define UNROLL
+#else
 #define INLINE static inline __attribute__((always_inline)) TARGET
 #ifdef __clang__
 #define UNROLL _Pragma("clang loop unroll(full)")
-#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
 #else
 #define UNROLL _Pragma("GCC unroll 32")
+#endif
+#endif
+
+#ifdef __clang__
+#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
 #define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (vec_bits){__VA_ARGS__})
 #endif
 
@@ -113,7 +131,7 @@ INLINE void vec_store_few(float *to, vec x, int count) {
 #else
 
 #ifdef ISA_NEON
-#define vec_fma(a, b, c) vfmaq_f32(c, a, b)
+#define vec_fma(a, b, c) (vec) vfmaq_f32(c, a, b)
 #define vec_max (vec) vmaxq_f32
 #define vec_min (vec) vminq_f32
 #else
