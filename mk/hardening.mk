@@ -44,10 +44,14 @@ $(BUILD)/fuzz_npy: $(call objects,samples/cli/npy.c)
 $(BUILD)/seeds: $(call objects,tests/fuzz/seeds.c) $(FUZZ_OBJECTS)
 	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LIBS) -o $@
 
-$(BUILD)/corpus/seeded: $(BUILD)/seeds
+$(BUILD)/harvest: $(call objects,$(addprefix tests/,fuzz/harvest.c check.c onnx_text.c test_onnx_spellings.c)) $(FUZZ_OBJECTS)
+	$(CC) $(CFLAGS) $(LDFLAGS) -Wl,--wrap=tfuse_import_onnx_memory $^ $(LIBS) -o $@
+
+$(BUILD)/corpus/seeded: $(BUILD)/seeds $(BUILD)/harvest
 	mkdir -p $(FUZZ_TARGETS:%=$(@D)/%)
 	$< $(@D)
-	for file in $$(find tests $(wildcard $(ONNX_CASES)) -name '*.onnx' -size -32k); do \
+	SEED_FOLDER=$(@D)/onnx $(BUILD)/harvest
+	for file in $$(find $(ONNX_CASES) -name '*.onnx' -size -32k 2> /dev/null); do \
 	    cp $$file $(@D)/onnx/seed-$$(echo $$file | tr / -); done
 	touch $@
 
