@@ -314,6 +314,12 @@ TEST(onnx_rearrangements_give_these_values) {
          "affine",
          2,
          {0, 3}},
+        {{"1,2",
+          "r = Reshape [1.0,5.0] [1,1,2]; n = BatchNormalization r [2.0] [1.0] [3.0] [4.0] epsilon=12.0;"
+          "w = Flatten n; y = Add x w"},
+         "affine",
+         2,
+         {0, 3}},
         // PyTorch's rules: no window starts in the padding at the end, and ceil mode's overhang never counts.
         {{"1,1,1,5", "y = MaxPool x kernel_shape=[1,2] strides=[1,2] pads=[0,1,0,1] ceil_mode=1"},
          "pool",

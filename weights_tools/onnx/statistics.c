@@ -125,20 +125,26 @@ static bool read_batch_norm(const onnx_call *call, size_t channels, const onnx_c
     return true;
 }
 
-// NFNets standardise each filter with a batch norm in training mode, of the weights as [1, filters, rest].
+static void measure(const double *values, size_t count, double *mean, double *variance) {
+    *mean = *variance = 0;
+    for (size_t i = 0; i < count; i++) *mean += values[i] / (double)count;
+    for (size_t i = 0; i < count; i++) *variance += (values[i] - *mean) * (values[i] - *mean) / (double)count;
+}
+
+// NFNets standardise each filter with a batch norm of the weights as [1, filters, rest], often in training
+// mode.
 bool onnx_fold_batch_norm(onnx_call *call) {
     const onnx_constant *x = &call->inputs[0]->constant, *given[PARAMETERS];
-    if (x->dims.rank < 2 || x->dims.size[0] != 1 || !onnx_count(&x->dims) || !is_training(call))
+    if (x->dims.rank < 2 || x->dims.size[0] != 1 || !onnx_count(&x->dims))
         return onnx_refuse("on constants, other than to standardise weights");
     size_t filters = x->dims.size[1], length = onnx_count(&x->dims) / filters;
-    double *data = read_batch_norm(call, filters, given)
-                       ? onnx_new_constant(call, x->type, x->dims, call->outputs)
-                       : NULL;
+    if (!read_batch_norm(call, filters, given)) return false;
+    double *data = onnx_new_constant(call, x->type, x->dims, call->outputs);
     for (size_t filter = 0; data && filter < filters; filter++) {
-        double *row = data + filter * length, mean = 0, variance = 0;
-        for (size_t i = 0; i < length; i++)
-            mean += (row[i] = onnx_element(x, filter * length + i)) / (double)length;
-        for (size_t i = 0; i < length; i++) variance += (row[i] - mean) * (row[i] - mean) / (double)length;
+        double *row = data + filter * length;
+        double mean = onnx_element(given[MEAN], filter), variance = onnx_element(given[VARIANCE], filter);
+        for (size_t i = 0; i < length; i++) row[i] = onnx_element(x, filter * length + i);
+        if (is_training(call)) measure(row, length, &mean, &variance);
         double gain =
             onnx_element(given[SCALE], filter) / sqrt(variance + onnx_number(call, "epsilon", 1e-5));
         for (size_t i = 0; i < length; i++)
