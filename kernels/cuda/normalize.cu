@@ -32,6 +32,10 @@ template <class T> struct Row {
         first = static_cast<int>(threadIdx.x % job.lanes) * 8;
         stride = job.lanes * 8;
         channels = real ? job.input.c : 0;
+    }
+
+    DEVICE void read() {
+        wait_for_previous_kernel();
         UNROLL
         for (int i = 0; i < HELD_OCTETS; i++)
             held[i] = first + i * stride < channels ? load(input + first + i * stride) : filled(0);
@@ -40,16 +44,16 @@ template <class T> struct Row {
     template <class Visit> DEVICE void for_each(Visit visit) const {
         UNROLL
         for (int i = 0; i < HELD_OCTETS; i++)
-            if (first + i * stride < channels) visit(held[i], first + i * stride);
+            if (first + i * stride < channels) visit(held[i], first + i * stride, i);
         NO_UNROLL
         for (int channel = first + HELD_OCTETS * stride; channel < channels; channel += stride)
-            visit(load(input + channel), channel);
+            visit(load(input + channel), channel, HELD_OCTETS);
     }
 
     // Folds term(x) over the pixel's channels. Every lane of the pixel gets the same result.
     template <class Term, class Fold> DEVICE float reduce(Term term, Fold fold, float neutral) const {
         float result = neutral;
-        for_each([&](const Octet &x, int channel) {
+        for_each([&](const Octet &x, int channel, int /*place*/) {
             Octet terms = masked(each([&](int i) { return term(x[i]); }), channels - channel, neutral);
             UNROLL
             for (int i = 0; i < 8; i++) result = fold(result, terms[i]);
@@ -64,17 +68,26 @@ template <class T> struct Row {
     }
 };
 
-template <class T> __global__ void layer_norm(RowArguments job) {
+// With few pixels latency binds, so the first EARLY octets of the weights are read before the input is there.
+template <class T, int EARLY> __global__ void layer_norm(RowArguments job) {
     allow_next_kernel();
-    wait_for_previous_kernel();
     Row<T> row(job);
+    Octet scales[EARLY + 1] = {}, shifts[EARLY + 1] = {};
+    UNROLL
+    for (int i = 0; i < EARLY; i++) {
+        int channel = row.first + i * row.stride;
+        if (channel < row.channels)
+            scales[i] = load_or(job.scale, channel, 1), shifts[i] = load_or(job.shift, channel, 0);
+    }
+    row.read();
     // Two passes, since E[x^2] - E[x]^2 loses a small variance beside a large mean.
     auto count = static_cast<float>(job.input.c);
     float mean = row.sum([](float x) { return x; }) / count;
     float variance = row.sum([=](float x) { return (x - mean) * (x - mean); }) / count;
     float gain = rsqrtf(variance + job.epsilon);
-    row.for_each([&](const Octet &x, int channel) {
-        Octet scale = load_or(job.scale, channel, 1), shift = load_or(job.shift, channel, 0);
+    row.for_each([&](const Octet &x, int channel, int place) {
+        Octet scale = place < EARLY ? scales[place] : load_or(job.scale, channel, 1);
+        Octet shift = place < EARLY ? shifts[place] : load_or(job.shift, channel, 0);
         Octet y = each([&](int i) { return (x[i] - mean) * gain * scale[i] + shift[i]; });
         store(row.output + channel, y, row.channels - channel);
     });
@@ -82,20 +95,25 @@ template <class T> __global__ void layer_norm(RowArguments job) {
 
 template <class T> __global__ void softmax(RowArguments job) {
     allow_next_kernel();
-    wait_for_previous_kernel();
     Row<T> row(job);
+    row.read();
     float most =
         row.reduce([](float x) { return x; }, [](float a, float b) { return larger(a, b); }, -INFINITY);
     float gain = 1 / row.sum([=](float x) { return __expf(x - most); });
-    row.for_each([&](const Octet &x, int channel) {
+    row.for_each([&](const Octet &x, int channel, int /*place*/) {
         store(row.output + channel, each([&](int i) { return __expf(x[i] - most) * gain; }),
               row.channels - channel);
     });
 }
 
+bool has_few_pixels(const tfuse_tensor &tensor) {
+    return tfuse_tensor_pixels(&tensor) * tensor.c < 1 << 20;
+}
+
 int launch_rows(void (*kernel)(RowArguments), const tfuse_cuda_queue *queue, RowArguments job) {
     job.lanes = 1;
-    while (job.lanes < 32 && job.lanes * HELD_OCTETS * 8 < job.input.c) job.lanes *= 2;
+    int octets = has_few_pixels(job.input) ? 1 : HELD_OCTETS;
+    while (job.lanes < 32 && job.lanes * octets * 8 < job.input.c) job.lanes *= 2;
     return launch_threads(kernel, tfuse_tensor_pixels(&job.input) * job.lanes, queue, job, ROW_THREADS);
 }
 
@@ -155,8 +173,10 @@ template <class T> __global__ void grn(GrnArguments job) {
 
 int tfuse_cuda_layer_norm(const tfuse_cuda_queue *queue, bool half, const tfuse_tensor *input,
                           const tfuse_tensor *output, const float *scale, const float *shift, float epsilon) {
-    return launch_rows(half ? layer_norm<Half> : layer_norm<float>, queue,
-                       {*input, *output, scale, shift, epsilon});
+    auto kernel = !half                    ? layer_norm<float, 0>
+                  : has_few_pixels(*input) ? layer_norm<Half, 3>
+                                           : layer_norm<Half, 0>;
+    return launch_rows(kernel, queue, {*input, *output, scale, shift, epsilon});
 }
 
 int tfuse_cuda_softmax(const tfuse_cuda_queue *queue, bool half, const tfuse_tensor *input,

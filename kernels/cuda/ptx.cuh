@@ -83,6 +83,15 @@ DEVICE void wait_for_copies() {
     asm volatile("cp.async.wait_all;" ::: "memory");
 }
 
+DEVICE void end_copy_group() {
+    asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+// Waits for all but this thread's last PENDING groups of copies.
+template <int PENDING> DEVICE void wait_for_copy_groups() {
+    asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+}
+
 // ---- Global memory
 
 // For weights only: under dependent launch this load may move above the wait.

@@ -77,7 +77,7 @@ constexpr size_t STACK_BYTES = 256 << 10;
 enum class State { READY, AT_WARP_OPERATION, AT_BARRIER, DONE };
 
 struct Copy {
-    int offset;
+    int offset, group;
     char bytes[16];
 };
 
@@ -88,6 +88,7 @@ struct Thread {
     WarpOperation *operation;
     void *operands;
     std::vector<Copy> copies;
+    int copy_groups; // that have ended
 };
 
 Thread threads[MOST_THREADS + 1], *const scheduler = &threads[MOST_THREADS], *running = scheduler;
@@ -197,15 +198,22 @@ void note_wait_for_previous_kernel() {
 }
 
 void start_copy(int offset, const void *bytes) {
-    Copy copy = {offset};
+    Copy copy = {offset, running->copy_groups};
     memcpy(copy.bytes, bytes, sizeof copy.bytes);
     running->copies.push_back(copy);
     memset(shared + offset, 0xff, sizeof copy.bytes);
 }
 
-void finish_copies() {
-    for (const Copy &copy : running->copies) memcpy(shared + copy.offset, copy.bytes, sizeof copy.bytes);
-    running->copies.clear();
+void end_copy_group() {
+    running->copy_groups++;
+}
+
+void finish_copies(int pending_groups) {
+    std::vector<Copy> &copies = running->copies;
+    auto copy = copies.begin();
+    for (; copy != copies.end() && copy->group < running->copy_groups - pending_groups; ++copy)
+        memcpy(shared + copy->offset, copy->bytes, sizeof copy->bytes);
+    copies.erase(copies.begin(), copy);
 }
 
 void run_grid(unsigned blocks, int thread_count, int bytes, const std::function<void()> &kernel) {

@@ -31,7 +31,8 @@ void note_wait_for_previous_kernel();
 
 // The 16 bytes reach shared memory at this thread's next wait. Until then the place holds NaN.
 void start_copy(int offset, const void *bytes);
-void finish_copies();
+void end_copy_group();
+void finish_copies(int pending_groups);
 
 void run_grid(unsigned blocks, int thread_count, int bytes, const std::function<void()> &kernel);
 

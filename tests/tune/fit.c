@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_CHAINS = 8192, KEPT = 64, ROUNDS = 14, CONSTANTS = sizeof(tfuse_costs) / sizeof(double) };
+enum { MOST_CHAINS = 8192, KEPT = 128, ROUNDS = 20, CONSTANTS = sizeof(tfuse_costs) / sizeof(double) };
 
 typedef struct {
     timed_chain timed;
@@ -17,11 +17,6 @@ typedef struct {
 static tfuse_cuda_device device;
 static sample *samples[MOST_CHAINS];
 static int sample_count;
-
-static int faster(const void *a, const void *b) {
-    const float x = ((const timing *)a)->microseconds, y = ((const timing *)b)->microseconds;
-    return (x > y) - (x < y);
-}
 
 // Keeps the fastest, the first (which the model of the day chose), and an even share of the rest.
 static bool read_sample(FILE *file, sample *s) {
@@ -82,7 +77,7 @@ static double loss(const double *values) {
     tfuse_costs costs;
     memcpy(&costs, values, sizeof costs);
     const verdict v = judge_all(&costs);
-    return v.error + 2 * v.soft_regret;
+    return v.error + 3 * v.soft_regret;
 }
 
 static void descend(double *values) {

@@ -24,6 +24,11 @@ void print_schedule(FILE *file, const tfuse_schedule *s) {
             s->build, s->warp_tiles[0], s->warp_tiles[1], s->parts, s->staged);
 }
 
+int faster(const void *a, const void *b) {
+    const float x = ((const timing *)a)->microseconds, y = ((const timing *)b)->microseconds;
+    return (x > y) - (x < y);
+}
+
 int main(int argc, char **argv) {
     if (argc > 3 && !strcmp(argv[1], "measure")) return measure(argv[2], argv + 3, argc - 3);
     if (argc > 2 && !strcmp(argv[1], "fit")) return fit(argv + 2, argc - 2);

@@ -1,4 +1,4 @@
-// Times schedules on the GPU: a few that a noisy cost model likes, and then the neighbours of the fastest.
+// Times schedules on the GPU: the tiles that the cost model likes, and then the neighbours of the fastest.
 #include "engine/context.h"
 #include "kernels/half.h"
 #include "layers/chain_cuda.h"
@@ -10,9 +10,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_CHAINS = 4096, MOST_TIMINGS = 512, NOISY_SEARCHES = 24 };
+enum { MOST_CHAINS = 4096, MOST_TIMINGS = 1024, CANDIDATES = 80, CLIMBS = 3 };
 static const size_t BUFFER_BYTES = (size_t)512 << 20;
-static const double WORTH_TIMING = 1.6; // times the best prediction
+static const double WORTH_TIMING = 2; // times the best prediction
 
 static struct {
     FILE *file;
@@ -28,8 +28,8 @@ static struct {
 
     // The chain in hand.
     tfuse_chain chain;
-    timing timings[MOST_TIMINGS];
-    int count;
+    timing timings[MOST_TIMINGS], candidates[MOST_TIMINGS];
+    int count, candidate_count;
     double best_prediction;
 } bench;
 
@@ -96,10 +96,20 @@ static double predict(const tfuse_schedule *schedule, tfuse_layout *layout) {
     return tfuse_predict_microseconds(layout, bench.target->gpu, &tfuse_fitted_costs);
 }
 
-static double predict_with_noise(const tfuse_schedule *schedule, const void *argument) {
+// Keeps, for each tile shape and build that the search comes by, the schedule with the best prediction.
+static double note_candidate(const tfuse_schedule *schedule, const void *argument) {
     (void)argument;
     tfuse_layout layout;
-    return predict(schedule, &layout) * (1 + 0.6 * drand48());
+    const double predicted = predict(schedule, &layout);
+    if (predicted > WORTH_TIMING * bench.best_prediction) return predicted;
+    timing *kept = bench.candidates, *end = kept + bench.candidate_count;
+    while (kept < end && (memcmp(&kept->schedule, schedule, offsetof(tfuse_schedule, warps)) != 0 ||
+                          kept->schedule.build != schedule->build))
+        kept++;
+    if (kept == bench.candidates + MOST_TIMINGS) return predicted;
+    if (kept == end || predicted < kept->microseconds) *kept = (timing){*schedule, (float)predicted};
+    bench.candidate_count += kept == end;
+    return predicted;
 }
 
 static double time_schedule(const tfuse_schedule *schedule, const void *argument) {
@@ -125,13 +135,19 @@ static timing search(const tfuse_chain *chain, tfuse_schedule chosen) {
     bench.chain.norm.weights = bench.weights;
 
     timing best = {chosen, (float)time_schedule(&chosen, NULL)};
-    for (int i = 0; i < NOISY_SEARCHES; i++) {
-        tfuse_improve_schedule(chain, &chosen, 2 * bench.best_prediction, predict_with_noise, NULL);
-        const double time = time_schedule(&chosen, NULL);
-        if (time < best.microseconds) best = (timing){chosen, (float)time};
+    bench.candidate_count = 0;
+    tfuse_search_schedules(chain, &chosen, note_candidate, NULL);
+    timing *candidates = bench.candidates;
+    qsort(candidates, (size_t)bench.candidate_count, sizeof(timing), faster);
+    const int count = bench.candidate_count < CANDIDATES ? bench.candidate_count : CANDIDATES;
+    for (int i = 0; i < count; i++)
+        candidates[i].microseconds = (float)time_schedule(&candidates[i].schedule, NULL);
+    qsort(candidates, (size_t)count, sizeof(timing), faster);
+    for (timing *start = candidates; start < candidates + CLIMBS && start < candidates + count; start++) {
+        start->microseconds =
+            (float)tfuse_improve_schedule(chain, &start->schedule, start->microseconds, time_schedule, NULL);
+        if (start->microseconds < best.microseconds) best = *start;
     }
-    best.microseconds =
-        (float)tfuse_improve_schedule(chain, &best.schedule, best.microseconds, time_schedule, NULL);
 
     const timed_chain header = {*chain, time_blas(), bench.count};
     fwrite(&header, sizeof header, 1, bench.file);
@@ -147,8 +163,8 @@ static timing search(const tfuse_chain *chain, tfuse_schedule chosen) {
 static double choose_by_timing(const tfuse_chain *chain, const tfuse_cuda_device *device,
                                tfuse_schedule *schedule) {
     int i = 0;
-    while (i < bench.done_count && memcmp(&bench.done[i].chain, chain, sizeof *chain) != 0)
-        i++; // NOLINT: padding only costs a repeat
+    // NOLINTNEXTLINE: padding that differs only costs a repeat
+    while (i < bench.done_count && memcmp(&bench.done[i].chain, chain, sizeof *chain) != 0) i++;
     if (i == bench.done_count) {
         bench.best_prediction = tfuse_choose_schedule(chain, device, schedule);
         if (isinf(bench.best_prediction) || i == MOST_CHAINS) return bench.best_prediction;

@@ -40,8 +40,8 @@ DEVICE void activate_and_pack(const tfuse_activation &activation, const float2 (
         UNROLL
         for (int i = 0; i < N; i++)
             packed[i] = expose_overflow(pack_halves(sums[i].x, sums[i].y)) & keep[2 * i / N];
-    } else if (is(TFUSE_SILU)) {
-        pack_each(sums, packed, keep, [](float x) { return fmaf(0.5F * x, fast_tanh(0.5F * x), 0.5F * x); });
+    } else if (is(TFUSE_SILU)) { // packing has halved the weights
+        pack_each(sums, packed, keep, [](float half) { return fmaf(half, fast_tanh(half), half); });
     } else if (is(TFUSE_HARD_SWISH)) {
         pack_each(sums, packed, keep,
                   [&](float x) { return x * saturate(fmaf(x, activation.alpha, activation.beta)); });

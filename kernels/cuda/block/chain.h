@@ -100,9 +100,12 @@ bool tfuse_chain_fits(const tfuse_chain *chain, const tfuse_cuda_device *device)
 double tfuse_choose_schedule(const tfuse_chain *chain, const tfuse_cuda_device *device,
                              tfuse_schedule *schedule);
 
-// The same search with another measure, which returns infinity for a schedule that does not fit. It improves
-// `schedule`, whose time is `time`, one field at a time.
+// The same search with another measure, which returns infinity for a schedule that does not fit.
 typedef double tfuse_schedule_measure(const tfuse_schedule *schedule, const void *argument);
+double tfuse_search_schedules(const tfuse_chain *chain, tfuse_schedule *schedule,
+                              tfuse_schedule_measure *measure, const void *argument);
+
+// Its second half: improves `schedule`, whose time is `time`, a field or two at a time.
 double tfuse_improve_schedule(const tfuse_chain *chain, tfuse_schedule *schedule, double time,
                               tfuse_schedule_measure *measure, const void *argument);
 

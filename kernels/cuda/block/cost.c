@@ -185,6 +185,19 @@ static void add_block(tally *t) {
     if (p->products[1].steps) add_product(t, &p->products[1], pixels);
 }
 
+// A sweep reads its input a slice at a time, and so again from device memory if the running tiles outgrow L2.
+static double memory_time(const tfuse_layout *layout, int running, const tfuse_costs *k) {
+    const tfuse_program *p = &layout->program;
+    const double input = (double)p->batch * p->input.height * p->input.width * p->input.pitch;
+    double bytes = input + (double)p->batch * p->output.height * p->output.width * p->output.pitch;
+    if (p->depthwise.size && !p->expand.steps) {
+        const double held = input * fmin(1, (double)running / layout->blocks), full = held / k->l2_capacity;
+        const int passes = tfuse_ceil_div(p->depthwise.slices, p->depthwise.slice_warps.value);
+        bytes += input * k->evicted_share * passes * full * full / (1 + full * full);
+    }
+    return bytes * (bytes > 30e6 ? k->memory_byte : k->cached_byte);
+}
+
 double tfuse_predict_microseconds(const tfuse_layout *layout, const tfuse_cuda_device *device,
                                   const tfuse_costs *k) {
     const tfuse_program *p = &layout->program;
@@ -202,25 +215,30 @@ double tfuse_predict_microseconds(const tfuse_layout *layout, const tfuse_cuda_d
     const double pixels = (double)p->batch * p->output.height * p->output.width;
     const double filled =
         pixels * p->splits.value / ((double)layout->blocks * p->images * p->rows.value * p->columns.value);
-    const int turns = tfuse_ceil_div(layout->blocks, device->multiprocessors);
-    const double load = turns * (turns > 1 ? sqrt(filled) : 1);
-    const double whole = k->whole_waves / (1 + k->whole_waves);
+    const int turns = tfuse_ceil_div(layout->blocks, device->multiprocessors),
+              together = turns < resident ? turns : resident;
+    const double load = turns * (turns > 1 ? sqrt(filled) : 1), whole = k->whole_waves / (1 + k->whole_waves);
     const double waves = fmax(1, whole * tfuse_ceil_div(turns, resident) + (1 - whole) * load / resident);
 
-    const double bytes =
-        (double)p->batch * p->input.height * p->input.width * p->input.pitch + pixels * p->output.pitch;
-    const double traffic =
-        longer(bytes * (bytes > 30e6 ? k->memory_byte : k->cached_byte), load * t.l2_bytes * k->l2_byte);
-    const bool tight = p->depthwise.size && p->depthwise.stride == 2;
-    const double build = layout->build == TFUSE_LEAN && p->depthwise.size
-                             ? 1 + (tight ? k->lean_stride_spill : k->lean_spill)
-                             : 1;
-    const double shared = (load - waves * (1 - k->alone_share)) * t.work; // what the neighbours add
-    const double busy = build * longer(waves * t.alone, fmax(0, shared) + 0.5 * t.work * waves);
+    // Four schedulers share the warps, and the one with the most sets the pace.
+    const double uneven = 4.0 * tfuse_ceil_div(together * t.warps, 4) / (together * t.warps) - 1;
+    const double spill = layout->build == TFUSE_LEAN                               ? k->lean_spill
+                         : layout->build == TFUSE_MEDIUM && p->depthwise.size == 5 ? k->medium_spill
+                                                                                   : 0;
+    const double neighbours = fmax(0, load - waves) * t.work * k->neighbour_share;
+    const double busy =
+        (1 + spill) * longer(waves * t.alone + neighbours, load * t.work * (1 + uneven * k->uneven_share));
+
+    // A block's own traffic and arithmetic take turns, so they overlap only with a neighbour's.
+    const double memory = memory_time(layout, together * device->multiprocessors, k);
+    const double serial = layout->build == TFUSE_POINTWISE ? 0 : k->serial_share / together;
+    const double overlapped = longer(busy, longer(memory, load * t.l2_bytes * k->l2_byte));
+    const double time =
+        overlapped + serial * fmin(busy, memory) + k->ramp_share * (turns > resident ? t.alone : 0);
+
     // While there is room, the next launch's blocks start early.
-    const double hidden =
-        turns < resident || 2 * layout->blocks <= device->multiprocessors ? k->first_block_hidden : 0;
-    return (k->launch - hidden + longer(busy, traffic)) / 1000;
+    const bool room = turns < resident || 2 * layout->blocks <= device->multiprocessors;
+    return (k->launch - (room ? k->first_block_hidden : 0) + time) / 1000;
 }
 
 double tfuse_predict_blas(const tfuse_chain *chain) {

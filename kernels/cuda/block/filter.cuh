@@ -1,5 +1,5 @@
 // The depthwise stage, on Tensor Cores with FP32 sums. A warp slides down a strip 16 pixels wide. Lane 4 g +
-// t holds slot g, two neighbouring pixels, for its own few channels; the slots beside it are a shuffle away.
+// t holds slot g, two neighbouring pixels, for its own few channels.
 //
 // One mma applies one row of a filter to four channels, one per t, at two output rows. A lane's A registers
 // are four neighbouring pixels, and B is block diagonal, with a band of the lane's taps in each block:
@@ -16,12 +16,30 @@
 
 #include "kernels/cuda/block/tile.cuh"
 
+// A warp's strip in the sweep's input. Rows and columns count from the start of the tile's first window.
+struct Strip {
+    int top, left;           // of that window in the map
+    int first_row, end_row;  // the rows that are inside the map and needed
+    int start_row, stop_row; // that the sweep goes through
+    int image, column;       // of the first slot, in the tile
+    int slots;               // of each image: 8, or 4 if the strip holds two
+
+    DEVICE bool has_row(int row) const { return within(row - first_row, end_row - first_row); }
+    DEVICE int image_of(int slot) const { return image + (slot >= slots); }
+    DEVICE int column_of(int slot) const { return column + 2 * (slot & (slots - 1)); }
+};
+
+// A lane's channels of one pixel.
+template <int CHANNELS> struct alignas(2 * CHANNELS) Pixel { uint32_t pairs[CHANNELS / 2]; };
+
+// The slots under the window of a slot's outputs.
+template <int SIZE> constexpr int WINDOW_SLOTS = (SIZE + 1) / 2;
+
 // With ROOMY, each bias stays in all four registers of a C fragment; without, it is copied there at every
 // use.
 template <int SIZE, int STRIDE, bool ROOMY> struct Filter {
     static constexpr int CHANNELS = TFUSE_LANE_CHANNELS(SIZE);
-    static constexpr int SLOTS = (SIZE + 1) / 2; // under the window of a slot's outputs
-    static constexpr int OWN = (SIZE - 1) / 4;   // which of them is the lane's
+    static constexpr int SLOTS = WINDOW_SLOTS<SIZE>;
     static constexpr int PENDING =
         (SIZE - 1 + STRIDE) / (2 * STRIDE); // steps from an output's start to its end
     static constexpr int WORDS = CHANNELS * SIZE * SLOTS;
@@ -30,8 +48,6 @@ template <int SIZE, int STRIDE, bool ROOMY> struct Filter {
     float4 bias[CHANNELS];
     float4 pending[CHANNELS][PENDING];
     uint32_t above[CHANNELS][STRIDE][SLOTS]; // the last rows of the step before
-    int neighbour[SLOTS];
-    uint32_t present[SLOTS];
 
     DEVICE void load_weights(const tfuse_sweep &sweep, int slice) {
         const int g = lane_index() / 4, t = lane_index() % 4;
@@ -47,16 +63,6 @@ template <int SIZE, int STRIDE, bool ROOMY> struct Filter {
             const float4 four =
                 load_constant(reinterpret_cast<const float4 *>(record + 2 * WORDS) + CHANNELS * t + c);
             bias[c] = ROOMY ? four : make_float4(four.x, four.x, four.x, four.x);
-        }
-    }
-
-    DEVICE void enter_strip(int slots) {
-        UNROLL
-        for (int j = 0; j < SLOTS; j++) {
-            neighbour[j] = lane_index() + 4 * (j - OWN);
-            // A 3 x 3 filter needs no mask: all that it reads past a row's end is the next row's left
-            // padding.
-            present[j] = SIZE == 3 || within((lane_index() / 4 & (slots - 1)) + j - OWN, slots) ? ~0U : 0;
         }
     }
 
@@ -82,15 +88,12 @@ template <int SIZE, int STRIDE, bool ROOMY> struct Filter {
 
     // Adds 2 STRIDE input rows of one channel to every output that they touch, and returns the two finished
     // rows.
-    DEVICE float4 step(int c, const uint32_t (&fresh)[STRIDE][2 * CHANNELS]) {
+    template <class Rows> DEVICE float4 step(int c, const Rows &rows) {
         uint32_t window[3 * STRIDE][SLOTS];
         UNROLL
         for (int j = 0; j < SLOTS; j++) {
             UNROLL
-            for (int r = 0; r < 2 * STRIDE; r++) {
-                const uint32_t own = fresh[r / 2][r % 2 * CHANNELS + c];
-                window[STRIDE + r][j] = j == OWN ? own : shuffle(own, neighbour[j]) & present[j];
-            }
+            for (int r = 0; r < 2 * STRIDE; r++) window[STRIDE + r][j] = rows.at(r, c, j);
             UNROLL
             for (int r = 0; r < STRIDE; r++)
                 window[r][j] = above[c][r][j], above[c][r][j] = window[2 * STRIDE + r][j];

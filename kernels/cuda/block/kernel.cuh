@@ -22,12 +22,11 @@ DEVICE bool starts_early(const tfuse_program &p) {
 template <int SIZE, int THREADS>
 DEVICE void sweep_input(const tfuse_program &p, const tfuse_sweep &sweep, const Tile &tile, const Sink &sink,
                         bool summed) {
-    using Rows = LoadedRows<TFUSE_LANE_CHANNELS(SIZE)>;
     const auto await = [] { await_previous_kernel(); };
     if (sweep.stride == 1)
-        run_sweep<GENERAL, SIZE, 1, THREADS, Rows>(p, sweep, tile, sink, summed, await);
+        run_sweep<GENERAL, SIZE, 1, THREADS, LoadedRows<SIZE, 1>>(p, sweep, tile, sink, summed, await);
     else
-        run_sweep<GENERAL, SIZE, 2, THREADS, Rows>(p, sweep, tile, sink, summed, await);
+        run_sweep<GENERAL, SIZE, 2, THREADS, LoadedRows<SIZE, 2>>(p, sweep, tile, sink, summed, await);
 }
 
 // A short expand product has a loop for its very length.
@@ -36,7 +35,7 @@ template <Loop LOOP, int SIZE, int THREADS,
 DEVICE void sweep_expanded(const tfuse_program &p, const Tile &tile, const Sink &sink) {
     if constexpr (STEPS > 0)
         if (p.expand.steps != STEPS) return sweep_expanded<LOOP, SIZE, THREADS, STEPS - 1>(p, tile, sink);
-    using Rows = ExpandedRows<STEPS, TFUSE_RESIDENT_STEPS(SIZE, THREADS)>;
+    constexpr int RESIDENT = TFUSE_RESIDENT_STEPS(SIZE, THREADS);
     const auto await = [&] {
         if (!p.lead.size && starts_early(p)) await_previous_kernel(), load_patch(p, own_tile(p));
         wait_for_copies();
@@ -44,9 +43,11 @@ DEVICE void sweep_expanded(const tfuse_program &p, const Tile &tile, const Sink 
     };
     const bool summed = p.gate.weights;
     if (p.depthwise.stride == 1)
-        run_sweep<LOOP, SIZE, 1, THREADS, Rows>(p, p.depthwise, tile, sink, summed, await);
+        run_sweep<LOOP, SIZE, 1, THREADS, ExpandedRows<SIZE, 1, STEPS, RESIDENT>>(p, p.depthwise, tile, sink,
+                                                                                  summed, await);
     else
-        run_sweep<LOOP, SIZE, 2, THREADS, Rows>(p, p.depthwise, tile, sink, summed, await);
+        run_sweep<LOOP, SIZE, 2, THREADS, ExpandedRows<SIZE, 2, STEPS, RESIDENT>>(p, p.depthwise, tile, sink,
+                                                                                  summed, await);
 }
 
 template <int SIZE, int THREADS>
@@ -98,10 +99,12 @@ template <int THREADS> DEVICE void run_depthwise(const tfuse_program &p, const T
                        pitch};
     const int size = p.depthwise.size;
     if (p.expand.steps) {
-        if (size == 3)
-            choose_loop<3, THREADS>(p, tile, sink);
-        else if constexpr (THREADS == TFUSE_WIDE_THREADS)
-            choose_loop<5, THREADS>(p, tile, sink);
+        if constexpr (THREADS != TFUSE_LEAN_THREADS) {
+            if (size == 3)
+                choose_loop<3, THREADS>(p, tile, sink);
+            else
+                choose_loop<5, THREADS>(p, tile, sink);
+        }
         return;
     }
     if (size == 3) sweep_input<3, THREADS>(p, p.depthwise, tile, sink, p.gate.weights);

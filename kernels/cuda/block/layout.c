@@ -180,7 +180,7 @@ static void reserve_stem_patch(builder *b, int rows, int columns) {
 }
 
 // `columns` are those of its output in one tile.
-static void lay_out_sweep(const builder *b, const tfuse_stage *stage, int height, int width, int columns,
+static void lay_out_sweep(builder *b, const tfuse_stage *stage, int height, int width, int columns,
                           int splits, tfuse_sweep *sweep) {
     const int size = stage->window.size[0], stride = stage->window.stride[0], pad = stage->window.pad[1];
     const int own = (size - 1) / 4, slots = tfuse_ceil_div(columns, 2 / stride);
@@ -193,22 +193,25 @@ static void lay_out_sweep(const builder *b, const tfuse_stage *stage, int height
                            .width = width,
                            .activation = stage->activation,
                            .slices = tfuse_ceil_div(total_slices, splits),
-                           .total_slices = total_slices,
-                           .strip_slots = 9 - (size + 1) / 2,
-                           .halo_slots = own};
+                           .total_slices = total_slices};
 
-    // A strip that holds a whole row needs no slots for the padding.
-    const bool whole =
-        columns == stage->width && b->program->across.value == 1 && pad >= (size == 3 ? 1 : 2 * own);
+    // Expanded rows spend slots on the windows' overlap, unless a strip holds a whole row and the rest is
+    // padding.
+    const bool loads = stage == &b->chain->lead || !b->chain->expand.outputs;
+    const bool whole = columns == stage->width && pad >= (size == 3 ? 1 : 2 * own);
     const int reach = size == 3 ? (columns - 1) * stride + 2 : 2 * slots, held = width + pad - 2 * own;
-    const int needed = reach > held ? reach : held;
-    sweep->paired = whole && needed <= 8 && b->schedule->images > 1;
-    if (whole && needed <= 16) sweep->strip_slots = sweep->paired ? 4 : 8, sweep->halo_slots = 0;
+    const int needed = loads ? 2 * slots : reach > held ? reach : held;
+    const bool overlaps = !loads && !(whole && b->program->across.value == 1 && needed <= 16);
+    sweep->paired = !overlaps && needed <= 8 && b->schedule->images > 1;
+    sweep->strip_slots = overlaps ? 9 - (size + 1) / 2 : sweep->paired ? 4 : 8;
+    sweep->halo_slots = overlaps ? own : 0;
     sweep->strips = divisor(tfuse_ceil_div(slots, sweep->strip_slots));
+    if (loads)
+        b->program->rings =
+            reserve(b, (int64_t)b->warps * TFUSE_RING_ROWS(stride) * TFUSE_RING_ROW_BYTES(size));
 
     // Of equal ways, a sweep of the input takes the one that reads whole pixels at once.
     const int places = sweep->strips.value * tfuse_ceil_div(b->schedule->images, 1 + sweep->paired);
-    const bool loads = stage == &b->chain->lead || !b->chain->expand.outputs;
     const int across = loads ? b->warps / warps_across(b->warps, places, sweep->slices)
                              : warps_across(b->warps, sweep->slices, places);
     sweep->slice_warps = divisor(across), sweep->strip_warps = b->warps / across;
@@ -250,9 +253,9 @@ static bool lay_out_depthwise(builder *b) {
     const bool kept = chain->project.outputs || chain->norm.present;
     const int size = chain->depthwise.window.size[0],
               lead_size = chain->lead.outputs ? chain->lead.window.size[0] : 0;
-    const int least_build = size == 5 || lead_size == 5 ? TFUSE_WIDE
-                            : size == 7 || lead_size    ? TFUSE_MEDIUM
-                                                        : TFUSE_LEAN;
+    const int least_build = (size == 5 && !expand->outputs) || lead_size == 5 ? TFUSE_WIDE
+                            : size == 7 || expand->outputs                    ? TFUSE_MEDIUM
+                                                                              : TFUSE_LEAN;
     if (b->schedule->build < least_build) return false;
 
     lay_out_sweep(b, &chain->depthwise, expand->outputs ? expand->height : chain->height,

@@ -9,6 +9,11 @@ static bool fits_half(float value) {
     return fabsf(value) <= 65504;
 }
 
+// SiLU is h + h tanh(h) with h half its argument, and the kernel finds h already in its sums.
+static float scaled(const tfuse_stage *stage, float value) {
+    return stage->activation.kind == TFUSE_SILU ? value / 2 : value;
+}
+
 static int first_unit(const tfuse_stage *stage, int group) {
     return group * TFUSE_GROUP / (stage->outputs / stage->groups) * (stage->inputs / stage->groups) /
            TFUSE_UNIT;
@@ -54,7 +59,7 @@ const float *tfuse_pack_product(const tfuse_stage *stage, const float *weights, 
         char *record = (char *)packed + (size_t)group * record_bytes;
         const int g = place / 4 * 2 + place % 2, n = place / 2 % 2;
         for (int row = 0; bias && row < 2; row++)
-            ((float *)record)[16 * n + place / 4 * 4 + 2 * row + place % 2] = bias[output];
+            ((float *)record)[16 * n + place / 4 * 4 + 2 * row + place % 2] = scaled(stage, bias[output]);
 
         uint16_t *column = (uint16_t *)(record + TFUSE_FRAGMENT_BYTES) + (32 * g + 4 * n);
         const int first = output / outputs * inputs - first_unit(stage, group) * TFUSE_UNIT;
@@ -67,7 +72,7 @@ const float *tfuse_pack_product(const tfuse_stage *stage, const float *weights, 
                     t = unit % 4, unit = unit - t + pair;
                 }
                 column[unit / 2 * (TFUSE_FRAGMENT_BYTES / 2) + unit % 2 * 2 + (8 * t + channel % 2)] =
-                    tfuse_half_from_float(*weights);
+                    tfuse_half_from_float(scaled(stage, *weights));
             }
     }
     return NULL;
@@ -109,14 +114,14 @@ const float *tfuse_pack_depthwise(const tfuse_stage *stage, const float *weights
         uint16_t *record =
             (uint16_t *)((char *)packed + (size_t)(channel / (4 * lane_channels)) * slice_bytes(size));
         for (int i = 0; bias && i < 4; i++)
-            ((float *)record)[8 * filter_words(size) + 4 * place + i] = bias[channel];
+            ((float *)record)[8 * filter_words(size) + 4 * place + i] = scaled(stage, bias[channel]);
         for (int tap = 0; tap < size * size; tap++, weights++) {
             if (!fits_half(*weights)) return weights;
             for (int right = 0; right < 2; right++) {
                 const int x = tap % size + right,
                           word = (place % lane_channels * size + tap / size) * slots + x / 2;
                 record[(word / 4 * 8 + 2 * t + right) * 8 + word % 4 * 2 + x % 2] =
-                    tfuse_half_from_float(*weights);
+                    tfuse_half_from_float(scaled(stage, *weights));
             }
         }
     }

@@ -125,7 +125,7 @@ __global__ void __launch_bounds__(THREADS, 1) pointwise(const __grid_constant__ 
         }
         if (!EARLY_RESIDUAL) warp_tile.number_pixels(pixel, pixels, p.output.pitch);
         if (!EARLY_RESIDUAL && adds) warp_tile.load_residual(p.residual + origin, output_bytes, residual);
-        if (adds) warp_tile.add_residual(residual);
+        if (adds) warp_tile.add_residual(product.activation, residual);
         warp_tile.activate_and_store(product.activation, p.output.data + origin, output_bytes);
         if (pixel + place.next_pixel >= pixels) return;
     }

@@ -122,7 +122,7 @@ DEVICE void run_product(const tfuse_program &p, const tfuse_product &product, bo
             if (last && p.residual) {
                 uint2 residual[TILES][GROUPS][2];
                 warp_tile.load_residual(p.residual + (origin + 32 * group), bytes - 32 * group, residual);
-                warp_tile.add_residual(residual);
+                warp_tile.add_residual(product.activation, residual);
             }
             warp_tile.activate_and_store(product.activation, out + 32 * group, bytes - 32 * group);
         }

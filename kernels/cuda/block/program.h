@@ -49,11 +49,16 @@ enum { TFUSE_MOST_SHARED_AREA = 8 };
 
 // The steps of the expand product whose weights stay in registers. Later ones are read for every two rows.
 #define TFUSE_RESIDENT_STEPS(size, threads)                                                                  \
-    ((threads) == TFUSE_LEAN_THREADS ? 3 : (threads) == TFUSE_MEDIUM_THREADS ? 6 : (size) == 3 ? 16 : 12)
+    ((threads) == TFUSE_MEDIUM_THREADS ? (size) == 3 ? 6 : 3 : (size) == 3 ? 16 : 12)
 
 // The channels that a lane carries through a sweep. The taps of four 7 x 7 filters would not fit its
 // registers.
 #define TFUSE_LANE_CHANNELS(size) ((size) == 7 ? 2 : 4)
+
+// A warp's ring of input rows. A row has the 8 slots of a strip, and for two images those that windows reach
+// too.
+#define TFUSE_RING_ROWS(stride) (4 + 2 * (stride))
+#define TFUSE_RING_ROW_BYTES(size) (2 * (8 + (size)-1) * 8 * TFUSE_LANE_CHANNELS(size))
 
 // n / value is the high word of 2 n x magic, for n x value below 2^31.
 typedef struct {
@@ -174,10 +179,10 @@ typedef struct {
     tfuse_taps taps;
     tfuse_product products[2]; // excite or widen, and project
 
-    int pixel_table, part_sums; // shared-memory offsets
-    int table_pixels;           // the tile's, rounded up to whole warp tiles
-    bool prefetch;              // the input is too large to be waiting in L2
-    int first_blocks;           // that start before the previous kernel has ended
+    int pixel_table, part_sums, rings; // shared-memory offsets
+    int table_pixels;                  // the tile's, rounded up to whole warp tiles
+    bool prefetch;                     // the input is too large to be waiting in L2
+    int first_blocks;                  // that start before the previous kernel has ended
 } tfuse_program;
 
 typedef struct {

@@ -60,7 +60,7 @@ static void list_options(const tfuse_chain *chain, options lists[FIELDS]) {
     offer(&lists[ROWS], 1);
     if (swept) {
         const int size = chain->depthwise.window.size[0], stride = chain->depthwise.window.stride[0];
-        const int strip = (9 - (size + 1) / 2) * (2 / stride);
+        const int strip = (chain->expand.outputs ? 9 - (size + 1) / 2 : 8) * (2 / stride);
         lists[COLUMNS] =
             even_sizes((const int[]){4, 8, strip, 2 * strip, 3 * strip, 4 * strip, 6 * strip, 8 * strip, 0},
                        extent[2], 1);
@@ -114,16 +114,9 @@ double tfuse_improve_schedule(const tfuse_chain *chain, tfuse_schedule *schedule
 
 typedef struct {
     const tfuse_chain *chain;
-    const tfuse_cuda_device *device;
-} question;
-
-static double predict(const tfuse_schedule *schedule, const void *argument) {
-    const question *q = argument;
-    tfuse_layout layout;
-    return tfuse_lay_out(q->chain, schedule, q->device, &layout)
-               ? tfuse_predict_microseconds(&layout, q->device, &tfuse_fitted_costs)
-               : INFINITY;
-}
+    tfuse_schedule_measure *measure;
+    const void *argument;
+} judge;
 
 typedef struct {
     int warps, build, warp_tile, parts;
@@ -131,8 +124,8 @@ typedef struct {
 
 // Usual settings for the two kinds of kernel. Each list ends with 0 warps.
 static const setting fused_settings[] = {
-    {8, TFUSE_WIDE, 0, 1},    {8, TFUSE_WIDE, 4, 1},   {4, TFUSE_WIDE, 6, 1},
-    {4, TFUSE_MEDIUM, 4, 1},  {6, TFUSE_MEDIUM, 2, 1}, {16, TFUSE_LEAN, 3, 1},
+    {4, TFUSE_WIDE, 0, 1},    {8, TFUSE_WIDE, 4, 1},   {4, TFUSE_WIDE, 6, 1},
+    {4, TFUSE_MEDIUM, 4, 1},  {6, TFUSE_MEDIUM, 4, 1}, {16, TFUSE_LEAN, 3, 1},
     {12, TFUSE_MEDIUM, 4, 1}, {8, TFUSE_WIDE, 0, 4},   {0}};
 static const setting pointwise_settings[] = {
     {4, TFUSE_POINTWISE, 0, 1}, {8, TFUSE_POINTWISE, 0, 4}, {8, TFUSE_POINTWISE, 0, 8},
@@ -140,7 +133,7 @@ static const setting pointwise_settings[] = {
     {8, TFUSE_POINTWISE, 5, 1}, {8, TFUSE_POINTWISE, 6, 1}, {0}};
 
 // Gives a tile the best of the settings.
-static double settle(const question *q, const setting *settings, tfuse_schedule *schedule) {
+static double settle(const judge *q, const setting *settings, tfuse_schedule *schedule) {
     tfuse_schedule trial = *schedule;
     double best = INFINITY;
     for (const setting *s = settings; s->warps; s++) {
@@ -148,7 +141,7 @@ static double settle(const question *q, const setting *settings, tfuse_schedule 
         trial.warps = s->warps, trial.build = s->build, trial.parts = projects ? s->parts : 1;
         trial.warp_tiles[0] = q->chain->widen.outputs ? s->warp_tile : 0;
         trial.warp_tiles[1] = projects ? s->warp_tile : 0;
-        const double time = predict(&trial, q);
+        const double time = q->measure(&trial, q->argument);
         if (time < best) best = time, *schedule = trial;
         if (isinf(best) && settings == fused_settings)
             break; // the first suits every chain: the tile is too large
@@ -157,7 +150,7 @@ static double settle(const question *q, const setting *settings, tfuse_schedule 
 }
 
 // Replaces `best` if the settings lead to a faster schedule.
-static double search(const question *q, const setting *settings, tfuse_schedule *best, double best_time) {
+static double search(const judge *q, const setting *settings, tfuse_schedule *best, double best_time) {
     options lists[FIELDS];
     list_options(q->chain, lists);
     struct {
@@ -179,7 +172,8 @@ static double search(const question *q, const setting *settings, tfuse_schedule 
         seed_count += seed_count < SEEDS;
     }
     for (int i = 0; i < seed_count; i++) {
-        const double time = tfuse_improve_schedule(q->chain, &seeds[i].schedule, seeds[i].time, predict, q);
+        const double time =
+            tfuse_improve_schedule(q->chain, &seeds[i].schedule, seeds[i].time, q->measure, q->argument);
         if (time < best_time) best_time = time, *best = seeds[i].schedule;
     }
     return best_time;
@@ -203,11 +197,29 @@ bool tfuse_chain_fits(const tfuse_chain *chain, const tfuse_cuda_device *device)
     return tfuse_chain_is_known(chain) && tfuse_lay_out(chain, &schedule, device, &layout);
 }
 
+double tfuse_search_schedules(const tfuse_chain *chain, tfuse_schedule *schedule,
+                              tfuse_schedule_measure *measure, const void *argument) {
+    if (!tfuse_chain_is_known(chain)) return INFINITY;
+    const judge q = {chain, measure, argument};
+    *schedule = smallest(chain);
+    const double time = search(&q, fused_settings, schedule, measure(schedule, argument));
+    return chain->depthwise.outputs ? time : search(&q, pointwise_settings, schedule, time);
+}
+
+typedef struct {
+    const tfuse_chain *chain;
+    const tfuse_cuda_device *device;
+} question;
+
+static double predict(const tfuse_schedule *schedule, const void *argument) {
+    const question *q = argument;
+    tfuse_layout layout;
+    return tfuse_lay_out(q->chain, schedule, q->device, &layout)
+               ? tfuse_predict_microseconds(&layout, q->device, &tfuse_fitted_costs)
+               : INFINITY;
+}
+
 double tfuse_choose_schedule(const tfuse_chain *chain, const tfuse_cuda_device *device,
                              tfuse_schedule *schedule) {
-    if (!tfuse_chain_is_known(chain)) return INFINITY;
-    const question q = {chain, device};
-    *schedule = smallest(chain);
-    const double time = search(&q, fused_settings, schedule, predict(schedule, &q));
-    return chain->depthwise.outputs ? time : search(&q, pointwise_settings, schedule, time);
+    return tfuse_search_schedules(chain, schedule, predict, &(question){chain, device});
 }

@@ -1,11 +1,11 @@
 // The middle level of the hierarchy, for the depthwise stage: each warp takes a slice of channels down a
-// strip, from its source of rows (rows.cuh) through the filter (filter.cuh) to a sink. Warps never wait for
-// each other.
+// strip, from its source of rows (expanded_rows.cuh or loaded_rows.cuh) through the filter (filter.cuh) to a
+// sink. Warps never wait for each other.
 #pragma once
 
-#include "kernels/cuda/block/filter.cuh"
+#include "kernels/cuda/block/expanded_rows.cuh"
 #include "kernels/cuda/block/gate.cuh"
-#include "kernels/cuda/block/rows.cuh"
+#include "kernels/cuda/block/loaded_rows.cuh"
 
 // Where a sweep's outputs go, in shared or device memory.
 struct Sink {
@@ -23,7 +23,8 @@ struct Sink {
 enum Loop { GENERAL, CLAMP_AND_KEEP, SILU_AND_SUM };
 
 template <Loop LOOP, int SIZE, int STRIDE, int THREADS, class Rows> struct Sweep {
-    using Taps = Filter<SIZE, STRIDE, THREADS != TFUSE_LEAN_THREADS>;
+    using Taps =
+        Filter<SIZE, STRIDE, THREADS == TFUSE_WIDE_THREADS || (THREADS == TFUSE_MEDIUM_THREADS && SIZE == 3)>;
     static constexpr int CHANNELS = Taps::CHANNELS, PENDING = Taps::PENDING;
     static constexpr int WIDTH = 2 / STRIDE; // a slot's outputs in a row
     static constexpr tfuse_activation_kind KIND = LOOP == CLAMP_AND_KEEP ? TFUSE_CLAMP
@@ -51,11 +52,12 @@ template <Loop LOOP, int SIZE, int STRIDE, int THREADS, class Rows> struct Sweep
         strip.first_row = max(0, -strip.top);
         strip.end_row = min((tile.rows - 1) * STRIDE + SIZE, sweep.height - strip.top);
         strip.image = image;
-        strip.column = 2 * (first_slot + Taps::OWN - sweep.halo_slots);
+        strip.column = 2 * (first_slot + Rows::OWN - sweep.halo_slots);
         strip.slots = sweep.paired ? 4 : 8;
         first_step = SIZE == 3 ? 0 : min(strip.first_row / (2 * STRIDE), PENDING);
-        rows.enter_strip(p, tile, strip, 2 * STRIDE * first_step);
-        filter.enter_strip(strip.slots);
+        strip.start_row = 2 * STRIDE * first_step;
+        strip.stop_row = 2 * STRIDE * ((tile.rows + 1) / 2 + PENDING);
+        rows.enter_strip(p, tile, strip);
 
         const int slot = lane_index() / 4, place = (slot & (strip.slots - 1)) - sweep.halo_slots,
                   x = (first_slot + place) * WIDTH;
@@ -68,15 +70,13 @@ template <Loop LOOP, int SIZE, int STRIDE, int THREADS, class Rows> struct Sweep
     }
 
     // Takes in the next input rows, and gives output rows y and y + 1 as [row][pixel][pair of channels].
-    DEVICE void step(int y, int parity, float2 (&values)[WIDTH * CHANNELS]) {
-        uint32_t fresh[STRIDE][2 * CHANNELS];
+    DEVICE void step(int y, float2 (&values)[WIDTH * CHANNELS]) {
         UNROLL
         for (int i = 0; i < STRIDE; i++)
-            rows.template next<KIND, SIZE * STRIDE != 3>(p, strip, STRIDE * (y + 2 * PENDING) + 2 * i,
-                                                         parity + i, fresh[i]);
+            rows.template next<KIND>(p, strip, STRIDE * (y + 2 * PENDING) + 2 * i, i);
         UNROLL
         for (int c = 0; c < CHANNELS; c += 2) {
-            const float4 even = filter.step(c, fresh), odd = filter.step(c + 1, fresh);
+            const float4 even = filter.step(c, rows), odd = filter.step(c + 1, rows);
             const float2 pixels[4] = {{even.x, odd.x}, {even.y, odd.y}, {even.z, odd.z}, {even.w, odd.w}};
             UNROLL
             for (int i = 0; i < 2 * WIDTH; i++) values[(i * CHANNELS + c) / 2] = pixels[i * STRIDE];
@@ -115,7 +115,7 @@ template <Loop LOOP, int SIZE, int STRIDE, int THREADS, class Rows> struct Sweep
     }
 
     DEVICE float4 slide(int slice) {
-        rows.start(p, strip, slice, 2 * STRIDE * first_step);
+        rows.start(p, strip, slice);
         filter.start();
         const int byte = 8 * CHANNELS * slice;
         const bool in_pixel =
@@ -124,16 +124,13 @@ template <Loop LOOP, int SIZE, int STRIDE, int THREADS, class Rows> struct Sweep
         int offset =
             opaque((LOOP == CLAMP_AND_KEEP ? p.hidden.offset : 0) + top_offset + byte + y * sink.row_bytes);
         float4 quarters = {};
-        const auto advance = [&](int parity) __attribute__((always_inline)) {
+        NO_UNROLL
+        do {
             float2 values[WIDTH * CHANNELS];
-            step(y, parity, values);
+            step(y, values);
             if (y >= 0) emit(y, values, offset, in_pixel, quarters);
             y += 2, offset += 2 * sink.row_bytes;
-            return y < tile.rows;
-        };
-        NO_UNROLL
-        while (advance(0) && (Rows::AHEAD <= STRIDE || advance(1))) {
-        }
+        } while (y < tile.rows);
         return quarters;
     }
 

@@ -109,7 +109,16 @@ inline void copy_async(int address, const void *source, bool real) {
 }
 
 inline void wait_for_copies() {
-    emulation::finish_copies();
+    emulation::end_copy_group();
+    emulation::finish_copies(0);
+}
+
+inline void end_copy_group() {
+    emulation::end_copy_group();
+}
+
+template <int PENDING> void wait_for_copy_groups() {
+    emulation::finish_copies(PENDING);
 }
 
 // ---- Global memory
