@@ -54,7 +54,7 @@ static const onnx_value *refuse_join(void) {
 static const onnx_value *join_tensors(const onnx_call *call, const onnx_value *const *parts, int count,
                                       int dim) {
     tfuse_node node = {.op = &tfuse_op_concat};
-    onnx_layout layout = {0};
+    onnx_layout layout = onnx_layout_plain(1, (tfuse_shape){1, 1, 1}, 2); // of one branch of the parts
     for (int i = 0; i < count; i++) {
         const onnx_value *part = parts[i];
         if (part->kind != VALUE_TENSOR) return refuse_join();
