@@ -121,7 +121,7 @@ TEST(api_ranks_classes_and_applies_softmax_once) {
         CHECK(tfuse_graph_add_output(s.graph, "first", with_softmax ? shares : scores, true));
         tfuse_context *context = sketch_context(sketch_end(&s, shares), (tfuse_options){.batch = 2});
         float input[COUNT * 3], want[COUNT][CLASSES];
-        for (int i = 0; i < COUNT * 3; i++) input[i] = (float)pixels[i / 3][i % 3] / 255;
+        for (int i = 0; i < COUNT * 3; i++) input[i] = (float)((const unsigned char *)pixels)[i] / 255;
         CHECK(tfuse_run(context, input, COUNT, (float *[]){NULL, (float *)want}) == TFUSE_OK);
         const tfuse_image images[COUNT] = {{pixels[0], 1, 1}, {pixels[1], 1, 1}, {pixels[2], 1, 1}};
         for (int top = 1; top <= CLASSES; top++) {
