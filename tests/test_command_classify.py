@@ -129,7 +129,11 @@ def test_odd_names_and_labels_stay_text(tmp_path):
 
 
 def test_an_interrupt_leaves_whole_lines(tmp_path):
-    with start("--files-from", long_list(tmp_path, 20000), "--json", "--batch", "999") as process:
+    def heed_interrupts():  # a shell's background job inherits them ignored
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    words = ["--files-from", long_list(tmp_path, 20000), "--json", "--batch", "999"]
+    with start(*words, preexec_fn=heed_interrupts) as process:
         select.select([process.stdout], [], [])  # it is now within a write larger than the pipe
         process.send_signal(signal.SIGINT)
         time.sleep(0.05)
