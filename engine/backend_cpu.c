@@ -191,10 +191,11 @@ static bool profile(tfuse_device *device, double *microseconds) {
     return true;
 }
 
-// Most tensors come from some cache, so no one bandwidth bounds a layer.
+// Most tensors come from some cache, so no one bandwidth bounds a layer, and its floor is its arithmetic.
 static void ceilings(const tfuse_device *device, double *macs, double *bytes) {
     enum { TRIES = 50, STEPS = 20000 };
-    *macs = *bytes = 0;
+    *macs = 0;
+    *bytes = INFINITY;
     for (int i = 0; i < TRIES; i++) {
         double start = now_us(), done = tfuse_cpu_machine_get().kernels->saturate(STEPS);
         *macs = fmax(*macs, done / (now_us() - start));
