@@ -3,6 +3,8 @@
 // that is asleep or has lost its core holds nobody up.
 #include "kernels/cpu/pool.h"
 
+#include "kernels/cpu/machine.h"
+
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -11,14 +13,15 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 #ifdef __x86_64__
 #include <xmmintrin.h>
 #endif
 
-// Waking a thread takes as long as a small layer, so an idle one polls for about a millisecond first.
-enum { BUSY_POLLS = 256, POLLS_BEFORE_SLEEP = 2048, CACHE_LINE = 64 };
+// Waking a thread takes as long as a small layer, so an idle one spins first.
+enum { SPIN_NANOSECONDS = 500000, CACHE_LINE = 64 };
 
 typedef struct {
     _Alignas(CACHE_LINE) _Atomic uint64_t share; // the next task in the low half, the end in the high half
@@ -30,6 +33,7 @@ struct tfuse_cpu_pool {
     tfuse_cpu_task *task;
     const void *argument;
     int size;
+    bool crowded; // more threads than cores
     pid_t process;
     atomic_uint job; // counts up
     atomic_int unfinished, sleepers;
@@ -59,9 +63,16 @@ static void restore_denormals(unsigned mode) {
 #endif
 }
 
-// After a short spin, gives way to any thread that wants this core: it may be the one that we wait for.
-static void relax(unsigned polls) {
-    if (polls >= BUSY_POLLS) sched_yield();
+static int64_t nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+// Yielding hands the core to any other process for a whole time slice, so it pays only when the thread that
+// we wait for may be the one without a core.
+static void relax(bool yield) {
+    if (yield) sched_yield();
 #ifdef __x86_64__
     _mm_pause();
 #endif
@@ -82,9 +93,9 @@ static void work(tfuse_cpu_pool *pool, int thread) {
 }
 
 static void await_job(tfuse_cpu_pool *pool, unsigned last) {
-    for (unsigned polls = 0; polls < POLLS_BEFORE_SLEEP; polls++) {
+    for (int64_t end = nanoseconds() + SPIN_NANOSECONDS; nanoseconds() < end;) {
         if (atomic_load(&pool->job) != last) return;
-        relax(polls);
+        relax(pool->crowded);
     }
     pthread_mutex_lock(&pool->lock);
     atomic_fetch_add(&pool->sleepers, 1);
@@ -119,6 +130,7 @@ tfuse_cpu_pool *tfuse_cpu_pool_create(int threads) {
     if (!pool) return NULL;
     memset(pool, 0, bytes);
     pool->process = getpid();
+    pool->crowded = threads > tfuse_cpu_cores();
     pthread_mutex_init(&pool->lock, NULL);
     pthread_cond_init(&pool->wake, NULL);
 
@@ -165,7 +177,8 @@ void tfuse_cpu_pool_run(tfuse_cpu_pool *pool, int count, tfuse_cpu_task *task, c
         }
         announce_job(pool);
         work(pool, 0);
-        for (unsigned polls = 0; atomic_load(&pool->unfinished); polls++) relax(polls);
+        for (int64_t end = nanoseconds() + SPIN_NANOSECONDS; atomic_load(&pool->unfinished);)
+            relax(pool->crowded || nanoseconds() > end);
     }
     restore_denormals(mode);
 }
