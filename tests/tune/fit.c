@@ -6,10 +6,21 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_CHAINS = 8192, KEPT = 128, ROUNDS = 20, CONSTANTS = sizeof(tfuse_costs) / sizeof(double) };
+enum {
+    MOST_CHAINS = 8192,
+    MOST_TIMINGS = 4096,
+    PASSES = 4,
+    ROUNDS = 7,
+    CONSTANTS = sizeof(tfuse_costs) / sizeof(double)
+};
+
+// The search looks at a few of a chain's timings: the fastest, those that the model likes, and some others.
+enum { FASTEST = 12, FAVOURITES = 32, OTHERS = 12, KEPT = FASTEST + FAVOURITES + OTHERS };
 
 typedef struct {
     timed_chain timed;
+    timing all[MOST_TIMINGS];
+    int kept;
     timing timings[KEPT]; // the fastest first
     tfuse_layout layouts[KEPT];
 } sample;
@@ -18,25 +29,48 @@ static tfuse_cuda_device device;
 static sample *samples[MOST_CHAINS];
 static int sample_count;
 
-// Keeps the fastest, the first (which the model of the day chose), and an even share of the rest.
-static bool read_sample(FILE *file, sample *s) {
-    static timing all[1024];
-    if (fread(&s->timed, sizeof s->timed, 1, file) != 1 || s->timed.count < 1 || s->timed.count > 1024)
-        return false;
-    const int count = s->timed.count;
-    if (fread(all, sizeof *all, (size_t)count, file) != (size_t)count) return false;
-    const timing chosen = all[0];
-    qsort(all, (size_t)count, sizeof *all, faster);
-    s->timed.count = 0;
-    for (int i = 0; i < KEPT && i < count; i++) {
-        const int spread = count <= KEPT || i < KEPT / 4
-                               ? i
-                               : KEPT / 4 + (i - KEPT / 4) * (count - KEPT / 4) / (KEPT - KEPT / 4);
-        const timing next = i == KEPT - 1 ? chosen : all[spread];
-        if (tfuse_lay_out(&s->timed.chain, &next.schedule, &device, &s->layouts[s->timed.count]))
-            s->timings[s->timed.count++] = next;
+// Files may time the same chain, and the same schedule.
+static bool read_chain(FILE *file) {
+    timed_chain timed;
+    if (fread(&timed, sizeof timed, 1, file) != 1) return false;
+    int index = 0;
+    while (index < sample_count && !same_chain(&samples[index]->timed.chain, &timed.chain)) index++;
+    if (index == sample_count) {
+        if (index == MOST_CHAINS || !(samples[index] = calloc(1, sizeof(sample)))) return false;
+        samples[sample_count++]->timed = (timed_chain){timed.chain, timed.blas_microseconds, 0};
+    }
+    sample *s = samples[index];
+    timing next;
+    for (int i = 0; i < timed.count && fread(&next, sizeof next, 1, file) == 1; i++) {
+        tfuse_layout layout;
+        if (s->timed.count == MOST_TIMINGS || !tfuse_lay_out(&timed.chain, &next.schedule, &device, &layout))
+            continue;
+        timing *place = s->all, *end = place + s->timed.count;
+        while (place < end && memcmp(&place->schedule, &next.schedule, sizeof next.schedule) != 0) place++;
+        if (place < end) next.microseconds = (next.microseconds + place->microseconds) / 2;
+        s->timed.count += place == end;
+        *place = next;
     }
     return true;
+}
+
+static void keep_some(sample *s, const tfuse_costs *costs) {
+    static timing predictions[MOST_TIMINGS], ranked[MOST_TIMINGS];
+    const int count = s->timed.count;
+    qsort(s->all, (size_t)count, sizeof(timing), faster);
+    for (int i = 0; i < count; i++) {
+        tfuse_lay_out(&s->timed.chain, &s->all[i].schedule, &device, &s->layouts[0]);
+        ranked[i].microseconds = predictions[i].microseconds =
+            (float)tfuse_predict_microseconds(&s->layouts[0], &device, costs);
+    }
+    qsort(ranked, (size_t)count, sizeof(timing), faster);
+    const float liked = count > FAVOURITES ? ranked[FAVOURITES].microseconds : INFINITY;
+    s->kept = 0;
+    for (int i = 0; i < count && s->kept < KEPT; i++) {
+        if (i >= FASTEST && predictions[i].microseconds >= liked && i % (count / OTHERS + 1)) continue;
+        tfuse_lay_out(&s->timed.chain, &s->all[i].schedule, &device, &s->layouts[s->kept]);
+        s->timings[s->kept++] = s->all[i];
+    }
 }
 
 typedef struct {
@@ -48,14 +82,14 @@ static verdict judge(const sample *s, const tfuse_costs *costs) {
     double predicted[KEPT], weights = 0, soft = 0;
     verdict v = {0};
     predicted[0] = INFINITY;
-    for (int i = 0; i < s->timed.count; i++) {
+    for (int i = 0; i < s->kept; i++) {
         predicted[i] = tfuse_predict_microseconds(&s->layouts[i], &device, costs);
         if (predicted[i] < predicted[v.choice]) v.choice = i;
     }
-    for (int i = 0; i < s->timed.count; i++) {
+    for (int i = 0; i < s->kept; i++) {
         const double ratio = predicted[i] / s->timings[i].microseconds,
                      weight = exp(-40 * (predicted[i] / predicted[v.choice] - 1));
-        v.error += fabs(ratio - 1) / (ratio + 1) * 2 / s->timed.count;
+        v.error += fabs(ratio - 1) / (ratio + 1) * 2 / s->kept;
         weights += weight, soft += weight * s->timings[i].microseconds;
     }
     v.regret = log((double)s->timings[v.choice].microseconds / s->timings[0].microseconds);
@@ -63,14 +97,20 @@ static verdict judge(const sample *s, const tfuse_costs *costs) {
     return v;
 }
 
+// Long launches count for more: they are where a network's time goes, and their schedules differ most.
 static verdict judge_all(const tfuse_costs *costs) {
     verdict total = {0};
+    double weights = 0;
     for (int i = 0; i < sample_count; i++) {
+        if (!samples[i]->kept) continue;
         const verdict v = judge(samples[i], costs);
-        total.error += v.error / sample_count, total.regret += v.regret / sample_count,
-            total.soft_regret += v.soft_regret / sample_count;
+        const double weight = sqrt(fmin(100, samples[i]->timings[0].microseconds)) *
+                              (samples[i]->timed.chain.depthwise.outputs ? 2 : 1);
+        weights += weight;
+        total.error += weight * v.error, total.regret += weight * v.regret,
+            total.soft_regret += weight * v.soft_regret;
     }
-    return total;
+    return (verdict){total.error / weights, total.regret / weights, total.soft_regret / weights};
 }
 
 static double loss(const double *values) {
@@ -82,7 +122,7 @@ static double loss(const double *values) {
 
 static void descend(double *values) {
     double least = loss(values), steps[CONSTANTS];
-    for (int i = 0; i < CONSTANTS; i++) steps[i] = 0.2;
+    for (int i = 0; i < CONSTANTS; i++) steps[i] = 0.3;
     for (int round = 0; round < ROUNDS; round++)
         for (int i = 0; i < CONSTANTS; i++) {
             const double old = values[i];
@@ -103,6 +143,7 @@ static void descend(double *values) {
 static void report(const tfuse_costs *costs) {
     for (int i = 0; i < sample_count; i++) {
         const sample *s = samples[i];
+        if (!s->kept) continue;
         const int choice = judge(s, costs).choice;
         print_chain(stderr, &s->timed.chain);
         fprintf(stderr, ": best %.1f (predicted %.1f) ", s->timings[0].microseconds,
@@ -127,22 +168,18 @@ int fit(char **paths, int count) {
     for (int i = 0; i < count; i++) {
         FILE *file = fopen(paths[i], "rb");
         if (!file) return perror(paths[i]), 1;
-        bool more = fread(&device, sizeof device, 1, file) == 1;
-        while (more && sample_count < MOST_CHAINS) {
-            sample *s = malloc(sizeof *s);
-            more = s && read_sample(file, s);
-            if (more && s->timed.count)
-                samples[sample_count++] = s;
-            else
-                free(s);
-        }
+        for (bool more = fread(&device, sizeof device, 1, file) == 1; more;) more = read_chain(file);
         fclose(file);
     }
     tfuse_costs costs = tfuse_fitted_costs;
-    double values[CONSTANTS];
-    memcpy(values, &costs, sizeof values);
-    descend(values);
-    memcpy(&costs, values, sizeof costs);
+    for (int pass = 0;; pass++) {
+        for (int i = 0; i < sample_count; i++) keep_some(samples[i], &costs);
+        if (pass == PASSES) break;
+        double values[CONSTANTS];
+        memcpy(values, &costs, sizeof values);
+        descend(values);
+        memcpy(&costs, values, sizeof costs);
+    }
     report(&costs);
     return 0;
 }

@@ -29,6 +29,19 @@ int faster(const void *a, const void *b) {
     return (x > y) - (x < y);
 }
 
+static bool same_stage(const tfuse_stage *a, const tfuse_stage *b) {
+    return a->inputs == b->inputs && a->outputs == b->outputs && a->groups == b->groups &&
+           a->activation.kind == b->activation.kind && !memcmp(&a->window, &b->window, sizeof a->window);
+}
+
+bool same_chain(const tfuse_chain *a, const tfuse_chain *b) {
+    return a->batch == b->batch && a->height == b->height && a->width == b->width && a->shares == b->shares &&
+           a->residual == b->residual && a->norm.present == b->norm.present &&
+           same_stage(&a->lead, &b->lead) && same_stage(&a->expand, &b->expand) &&
+           same_stage(&a->depthwise, &b->depthwise) && same_stage(&a->squeeze, &b->squeeze) &&
+           same_stage(&a->widen, &b->widen) && same_stage(&a->project, &b->project);
+}
+
 int main(int argc, char **argv) {
     if (argc > 3 && !strcmp(argv[1], "measure")) return measure(argv[2], argv + 3, argc - 3);
     if (argc > 2 && !strcmp(argv[1], "fit")) return fit(argv + 2, argc - 2);

@@ -163,12 +163,11 @@ static timing search(const tfuse_chain *chain, tfuse_schedule chosen) {
 static double choose_by_timing(const tfuse_chain *chain, const tfuse_cuda_device *device,
                                tfuse_schedule *schedule) {
     int i = 0;
-    // NOLINTNEXTLINE: padding that differs only costs a repeat
-    while (i < bench.done_count && memcmp(&bench.done[i].chain, chain, sizeof *chain) != 0) i++;
+    while (i < bench.done_count && !same_chain(&bench.done[i].chain, chain)) i++;
     if (i == bench.done_count) {
         bench.best_prediction = tfuse_choose_schedule(chain, device, schedule);
         if (isinf(bench.best_prediction) || i == MOST_CHAINS) return bench.best_prediction;
-        memcpy(&bench.done[i].chain, chain, sizeof *chain);
+        bench.done[i].chain = *chain;
         bench.done[bench.done_count++].best = search(chain, *schedule);
     }
     *schedule = bench.done[i].best.schedule;

@@ -27,6 +27,7 @@ int fit(char **paths, int count);
 // Writes a model with seeded weights.
 int write_model(const char *architecture, const char *path);
 
+bool same_chain(const tfuse_chain *a, const tfuse_chain *b);
 int faster(const void *a, const void *b); // orders timings
 void print_chain(FILE *file, const tfuse_chain *chain);
 void print_schedule(FILE *file, const tfuse_schedule *schedule);

@@ -27,7 +27,7 @@ static double longer(double a, double b) {
 // even.
 static void add_rounds(tally *t, int items, int rounds, double work, double wait) {
     const int busiest = rounds * tfuse_ceil_div(tfuse_ceil_div(items, rounds), 4);
-    t->alone += longer(rounds * wait, 0.5 * (4 * busiest + items) * work);
+    t->alone += longer(rounds * wait, (items + (4 * busiest - items) * t->k->idle_share) * work);
     t->work += items * work;
 }
 
@@ -89,6 +89,7 @@ static void add_sweep(tally *t, const tfuse_sweep *sweep, int rows, bool main) {
         bytes += groups * TFUSE_FRAGMENT_BYTES;
         t->alone += p->gate.shares * groups * k->later_share_wait; // the next launch adds them up
     }
+    if (t->most_threads != TFUSE_WIDE_THREADS && size > 3) work *= 1 + k->filter_spill;
     t->l2_bytes += bytes * sweep->slices;
     add_rounds(t, items, turns * tfuse_ceil_div(sweep->slices, sweep->slice_warps.value), work, wait);
     t->work += places * sweep->slice_warps.value * k->enter_work;
@@ -111,12 +112,15 @@ static void add_product(tally *t, const tfuse_product *product, int pixels) {
     const bool staged = product->staged >= 0;
 
     const double step_work = longer(2 * m * n * k->mma_work, m * k->matrix_work + n * k->fragment_work);
+    const double spill =
+        m * n * t->most_threads >= 4096 ? k->tile_spill_work : 0; // its sums crowd the registers
     const double step_wait =
         longer(k->step_wait + 2 * m * n * k->mma_wait, staged ? 0 : k->fetch_wait / depth);
     const double result_work =
         m * n * (k->result_work + activation_work(t, product->activation, 8)) / product->parts.value;
     const double part_wait = product->parts.value > 1 ? (product->parts.value * m * n + 4) * k->part_wait : 0;
-    add_rounds(t, items, product_rounds(product, pixels), k->tile_work + steps * step_work + result_work,
+    add_rounds(t, items, product_rounds(product, pixels),
+               k->tile_work + spill + steps * step_work + result_work,
                k->tile_wait + (staged ? 0 : k->weights_wait) + steps * step_wait + m * n * k->result_wait +
                    part_wait);
     t->alone += k->product_wait;
@@ -171,7 +175,10 @@ static void add_block(tally *t) {
     const tfuse_program *p = t->p;
     const int pixels = p->images * p->rows.value * p->columns.value;
     t->alone = t->k->block_wait;
-    t->work = t->k->block_work + t->warps * t->k->warp_work;
+    t->work = (p->expand.steps     ? t->k->expanding_block_work
+               : p->depthwise.size ? t->k->sweeping_block_work
+                                   : t->k->block_work) +
+              t->warps * t->k->warp_work;
     t->l2_bytes = (double)pixels * p->output.pitch / p->splits.value;
     if (p->lead.size)
         add_sweep(t, &p->lead, p->patch.rows < p->depthwise.height ? p->patch.rows : p->depthwise.height,
@@ -222,12 +229,12 @@ double tfuse_predict_microseconds(const tfuse_layout *layout, const tfuse_cuda_d
 
     // Four schedulers share the warps, and the one with the most sets the pace.
     const double uneven = 4.0 * tfuse_ceil_div(together * t.warps, 4) / (together * t.warps) - 1;
-    const double spill = layout->build == TFUSE_LEAN                               ? k->lean_spill
-                         : layout->build == TFUSE_MEDIUM && p->depthwise.size == 5 ? k->medium_spill
-                                                                                   : 0;
+    const double spill = layout->build == TFUSE_LEAN ? k->lean_spill : 0;
+    const double lockstep =
+        together == 1 && turns > 1 ? p->depthwise.size ? k->sweep_lockstep : k->product_lockstep : 0;
     const double neighbours = fmax(0, load - waves) * t.work * k->neighbour_share;
-    const double busy =
-        (1 + spill) * longer(waves * t.alone + neighbours, load * t.work * (1 + uneven * k->uneven_share));
+    const double busy = (1 + spill + lockstep) *
+                        longer(waves * t.alone + neighbours, load * t.work * (1 + uneven * k->uneven_share));
 
     // A block's own traffic and arithmetic take turns, so they overlap only with a neighbour's.
     const double memory = memory_time(layout, together * device->multiprocessors, k);

@@ -99,12 +99,10 @@ template <int THREADS> DEVICE void run_depthwise(const tfuse_program &p, const T
                        pitch};
     const int size = p.depthwise.size;
     if (p.expand.steps) {
-        if constexpr (THREADS != TFUSE_LEAN_THREADS) {
-            if (size == 3)
-                choose_loop<3, THREADS>(p, tile, sink);
-            else
-                choose_loop<5, THREADS>(p, tile, sink);
-        }
+        if constexpr (THREADS != TFUSE_LEAN_THREADS)
+            if (size == 3) choose_loop<3, THREADS>(p, tile, sink);
+        if constexpr (THREADS == TFUSE_WIDE_THREADS)
+            if (size == 5) choose_loop<5, THREADS>(p, tile, sink);
         return;
     }
     if (size == 3) sweep_input<3, THREADS>(p, p.depthwise, tile, sink, p.gate.weights);

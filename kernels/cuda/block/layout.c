@@ -253,9 +253,9 @@ static bool lay_out_depthwise(builder *b) {
     const bool kept = chain->project.outputs || chain->norm.present;
     const int size = chain->depthwise.window.size[0],
               lead_size = chain->lead.outputs ? chain->lead.window.size[0] : 0;
-    const int least_build = (size == 5 && !expand->outputs) || lead_size == 5 ? TFUSE_WIDE
-                            : size == 7 || expand->outputs                    ? TFUSE_MEDIUM
-                                                                              : TFUSE_LEAN;
+    const int least_build = size == 5 || lead_size == 5    ? TFUSE_WIDE
+                            : size == 7 || expand->outputs ? TFUSE_MEDIUM
+                                                           : TFUSE_LEAN;
     if (b->schedule->build < least_build) return false;
 
     lay_out_sweep(b, &chain->depthwise, expand->outputs ? expand->height : chain->height,

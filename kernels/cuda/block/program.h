@@ -48,8 +48,7 @@ enum { TFUSE_LEAN_THREADS = 512, TFUSE_MEDIUM_THREADS = 384, TFUSE_WIDE_THREADS 
 enum { TFUSE_MOST_SHARED_AREA = 8 };
 
 // The steps of the expand product whose weights stay in registers. Later ones are read for every two rows.
-#define TFUSE_RESIDENT_STEPS(size, threads)                                                                  \
-    ((threads) == TFUSE_MEDIUM_THREADS ? (size) == 3 ? 6 : 3 : (size) == 3 ? 16 : 12)
+#define TFUSE_RESIDENT_STEPS(size, threads) ((threads) == TFUSE_MEDIUM_THREADS ? 6 : (size) == 3 ? 16 : 12)
 
 // The channels that a lane carries through a sweep. The taps of four 7 x 7 filters would not fit its
 // registers.
