@@ -1,8 +1,10 @@
 // From a model's graph to a row of launches with their memory.
 #include "engine/arena.h"
+#include "engine/branches.h"
 #include "engine/context.h"
 #include "engine/limits.h"
 #include "engine/passes/passes.h"
+#include "layers/bundle.h"
 
 #include <stdlib.h>
 
@@ -15,7 +17,8 @@ static const void *pack(const tfuse_target *target, const tfuse_weight *key, con
                              target->half,     .weight = key,
                              .layout = layout, .bytes = bytes};
     for (int i = 1; i < context->model->graph->node_count; i++) {
-        if (context->places[i] != context->preparing) continue;
+        const int member = context->places[i] - context->preparing;
+        if (member < 0 || member >= context->preparing_count) continue;
         if (!packing.first_node) packing.first_node = i;
         packing.last_node = i;
     }
@@ -43,32 +46,76 @@ static void connect_inputs(tfuse_plan *plan, tfuse_step *step) {
         step->inputs[i] = plan->steps[step->node->inputs[i]].output;
 }
 
-static bool prepare_step(tfuse_context *context, int index) {
+static void size_steps(tfuse_context *context) {
     tfuse_plan *plan = &context->plan;
-    tfuse_step *step = &plan->steps[index];
-    step->node = &plan->graph->nodes[index];
-    tfuse_shape shape = step->node->shape;
-    step->output =
-        (tfuse_tensor){NULL,    plan->batch, shape.h,
-                       shape.w, shape.c,     context->backend->pitch(plan->graph, index, &context->target)};
-    connect_inputs(plan, step);
-    context->preparing = index;
-    if (index == 0 || choose_kernels(step, &context->target)) return true;
+    for (int i = 0; i < plan->graph->node_count; i++) {
+        tfuse_step *step = &plan->steps[i];
+        step->node = &plan->graph->nodes[i];
+        tfuse_shape shape = step->node->shape;
+        step->output =
+            (tfuse_tensor){NULL,    plan->batch, shape.h,
+                           shape.w, shape.c,     context->backend->pitch(plan->graph, i, &context->target)};
+        connect_inputs(plan, step);
+    }
+}
+
+static bool fail_in_step(const tfuse_step *step) {
     return tfuse_fail_in("layer '%s' (%s)", step->node->name, step->node->op->name);
+}
+
+// A concat whose inputs are written in place has nothing to launch.
+static bool prepare_each(tfuse_context *context, int first, int count) {
+    tfuse_step *steps = context->plan.steps;
+    for (int i = first; i < first + count; i++) {
+        context->preparing = i, context->preparing_count = 1;
+        if (steps[steps[i].node->inputs[0]].host != i && !choose_kernels(&steps[i], &context->target))
+            return fail_in_step(&steps[i]);
+    }
+    return true;
+}
+
+#ifdef TFUSE_CUDA
+static bool prepare_with_branches(tfuse_context *context) {
+    tfuse_plan *plan = &context->plan;
+    const tfuse_target *target = &context->target;
+    if (!tfuse_host_branches(plan, target)) return false;
+    for (int first = 1, count = 0; first < plan->graph->node_count; first += count) {
+        count = tfuse_count_bundle(plan, first, target);
+        context->preparing = first, context->preparing_count = count;
+        if (count > 1 && !tfuse_bundle_prepare(&plan->steps[first], count, target))
+            return fail_in_step(&plan->steps[first]);
+        if (!plan->steps[first + count - 1].riders && !prepare_each(context, first, count)) return false;
+    }
+    return true;
+}
+#endif
+
+static bool prepare_steps(tfuse_context *context) {
+    size_steps(context);
+#ifdef TFUSE_CUDA
+    if (context->target.half && context->target.fusion) return prepare_with_branches(context);
+#endif
+    return prepare_each(context, 1, context->plan.graph->node_count - 1);
 }
 
 // ---- Memory
 
-// Each step has two buffers: its output and its scratch memory.
+// Each step has two buffers: its output, which is empty if it has a host, and its scratch memory.
 static void find_lifetimes(const tfuse_plan *plan, size_t value_bytes, tfuse_buffer *outputs,
                            tfuse_buffer *scratch) {
     const tfuse_graph *graph = plan->graph;
     for (int i = 0; i < graph->node_count; i++) {
         const tfuse_step *step = &plan->steps[i];
         size_t values = tfuse_tensor_pixels(&step->output) * (size_t)step->output.pitch;
-        outputs[i] = (tfuse_buffer){values * value_bytes, i, i};
+        outputs[i] = (tfuse_buffer){step->host ? 0 : values * value_bytes, i, i};
         scratch[i] = (tfuse_buffer){step->scratch_bytes, i, i};
-        for (int k = 0; k < step->node->input_count; k++) outputs[step->node->inputs[k]].last = i;
+        for (int k = 0; k < step->node->input_count; k++) {
+            const int input = step->node->inputs[k];
+            outputs[input].last = i;
+            if (plan->steps[input].host && input < outputs[i].first) outputs[i].first = input;
+        }
+        for (int rider = i - step->riders; rider < i; rider++)
+            outputs[graph->nodes[rider].inputs[0]].last = i;
     }
     outputs[0].last = graph->node_count; // timing runs the plan again on the same input
     for (int i = 0; i < graph->output_count; i++) outputs[graph->outputs[i].node].last = graph->node_count;
@@ -79,12 +126,14 @@ static bool place_buffers(tfuse_context *context) {
     int count = plan->graph->node_count;
     tfuse_buffer *buffers = tfuse_allocate(2 * (size_t)count, sizeof *buffers);
     if (!buffers) return false;
-    find_lifetimes(plan, context->target.half ? 2 : sizeof(float), buffers, buffers + count);
+    const size_t value_bytes = context->target.half ? 2 : sizeof(float);
+    find_lifetimes(plan, value_bytes, buffers, buffers + count);
     if (tfuse_arena_place(buffers, 2 * count, &plan->arena_bytes))
         plan->arena = context->backend->allocate(context->options.device_index, plan->arena_bytes);
     for (int i = 0; plan->arena && i < count; i++) {
         tfuse_step *step = &plan->steps[i];
-        step->output.data = (char *)plan->arena + buffers[i].offset;
+        step->output.data = (char *)plan->arena + buffers[step->host ? step->host : i].offset +
+                            step->host_channel * value_bytes;
         step->scratch = (char *)plan->arena + buffers[count + i].offset;
         connect_inputs(plan, step);
     }
@@ -127,9 +176,7 @@ bool tfuse_plan_create(tfuse_context *context) {
     if (!context->places || !tfuse_fuse(plan->graph, &context->target, context->places)) return false;
 
     plan->steps = tfuse_allocate((size_t)plan->graph->node_count, sizeof *plan->steps);
-    bool ok = plan->steps != NULL;
-    for (int i = 0; ok && i < plan->graph->node_count; i++) ok = prepare_step(context, i);
-    return ok && place_buffers(context);
+    return plan->steps && prepare_steps(context) && place_buffers(context);
 }
 
 void tfuse_plan_free(tfuse_context *context) {

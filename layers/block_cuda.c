@@ -10,9 +10,31 @@ static tfuse_link *append(tfuse_links *links, const tfuse_conv *conv, const char
                           tfuse_shape output) {
     if (!conv->weight) return NULL;
     tfuse_link *link = &links->links[links->count++];
-    *link = (tfuse_link){.conv = conv, .role = role, .input = *shape, .output = output};
+    *link = (tfuse_link){*conv, role, *shape, output, tfuse_conv_is_depthwise(conv)};
     *shape = output;
     return link;
+}
+
+// A decoupled convolution. Each slice of the sweep then reads one slice of the input.
+static void spread_terms(tfuse_links *links, tfuse_link *depthwise) {
+    tfuse_link *project = depthwise + 1;
+    links->terms = depthwise->output.c / depthwise->input.c;
+    depthwise->swept = true;
+    depthwise->arrangement = TFUSE_TERMS_OUT, project->arrangement = TFUSE_TERMS_IN;
+    depthwise->output.c = project->input.c =
+        links->terms * tfuse_ceil_div(depthwise->input.c, TFUSE_GROUP) * TFUSE_GROUP;
+}
+
+// Its mirror is an inverted residual: the sweep filters every term, and a product adds them up.
+static void gather_terms(tfuse_links *links, tfuse_link *depthwise) {
+    tfuse_conv *conv = &depthwise->conv;
+    tfuse_link *sum = &links->links[links->count++];
+    *sum = (tfuse_link){*conv, "sum", depthwise->output, depthwise->output, false, TFUSE_ALL_ONES};
+    sum->conv.window = tfuse_window_square(1, 1, 0);
+    links->terms = depthwise->input.c / depthwise->output.c;
+    depthwise->swept = true;
+    depthwise->output.c = sum->input.c = conv->groups = depthwise->input.c;
+    conv->bias = NULL, conv->activation = (tfuse_activation){TFUSE_IDENTITY};
 }
 
 // False for a form that has no GPU kernel.
@@ -27,6 +49,13 @@ static bool link_block(const tfuse_block *block, tfuse_shape shape, int batch, t
     tfuse_link *depthwise = append(links, &block->depthwise, "depthwise", &shape, shapes.depthwise);
     append(links, &block->widen, "widen", &shape, shapes.widen);
     append(links, &block->project, "project", &shape, shapes.project);
+
+    if (depthwise && !depthwise->swept) {
+        const bool spreads = depthwise->output.c > depthwise->input.c;
+        if (gated || normed || links->count != 2 || !(spreads ? block->project : block->expand).weight)
+            return false;
+        (spreads ? spread_terms : gather_terms)(links, depthwise);
+    }
 
     // Two products in a row are bound by arithmetic once they are wide, and then cuBLASLt runs them best.
     links->most_launches = !depthwise || block->widen.weight ? links->count

@@ -61,9 +61,10 @@ bool tfuse_links_fit(const tfuse_links *links, const tfuse_target *target) {
     return false;
 }
 
-// cuBLASLt takes a lone pointwise convolution whose activation is one of its epilogues.
+// cuBLASLt takes a lone, plain pointwise convolution whose activation is one of its epilogues.
 static bool suits_blas(const tfuse_links *links, const piece *p) {
-    const tfuse_conv *conv = links->links[p->first].conv;
+    const tfuse_conv *conv = &links->links[p->first].conv;
+    if (links->links[p->first].arrangement != TFUSE_AS_THEY_ARE || p->chain.output_pitch) return false;
     const tfuse_activation activation = conv->activation;
     const bool epilogue = activation.kind == TFUSE_IDENTITY || activation.kind == TFUSE_GELU ||
                           activation.kind == TFUSE_GELU_TANH ||
@@ -130,6 +131,14 @@ static int choose_cut(const tfuse_links *links, const tfuse_target *target, piec
     return best_count;
 }
 
+double tfuse_links_predict(const tfuse_links *links, const tfuse_target *target) {
+    piece pieces[TFUSE_MAX_LINKS];
+    const int count = choose_cut(links, target, pieces);
+    double total = count ? 0 : INFINITY;
+    for (int i = 0; i < count; i++) total += pieces[i].microseconds;
+    return total;
+}
+
 // ---- Running
 
 static bool run_piece(const tfuse_step *step, const tfuse_runner *runner, int index) {
@@ -171,7 +180,6 @@ static double values(tfuse_shape shape) {
 
 static void add_launch(const tfuse_links *links, const piece *p, tfuse_step *step,
                        const tfuse_target *target) {
-
     char stages[64] = "";
     double macs = 0, weights = 0;
     for (int i = p->first; i < p->end; i++) {
@@ -185,14 +193,16 @@ static void add_launch(const tfuse_links *links, const piece *p, tfuse_step *ste
                  link->norm && !p->norm_apart ? "+norm"
                  : link->squeeze              ? "+squeeze"
                                               : "");
-        macs += (double)link->conv->weight->count * link->output.h * link->output.w;
-        weights += (double)link->conv->weight->count;
+        const double count = link->arrangement == TFUSE_ALL_ONES ? 0 : (double)link->conv.weight->count;
+        macs += count * link->output.h * link->output.w, weights += count;
     }
+    char terms[24] = "";
+    if (links->terms) snprintf(terms, sizeof terms, " (%d terms)", links->terms);
     const tfuse_schedule *s = &p->schedule;
     tfuse_launch *launch =
         p->blas ? tfuse_step_add(step, target, runs[step->launch_count], "cublasLt %s", stages)
-                : tfuse_step_add(step, target, runs[step->launch_count], "%s %s, tile %dx%dx%d/%d",
-                                 strchr(stages, '+') ? "fused" : "mma", stages, s->images, s->rows,
+                : tfuse_step_add(step, target, runs[step->launch_count], "%s %s%s, tile %dx%dx%d/%d",
+                                 strchr(stages, '+') ? "fused" : "mma", stages, terms, s->images, s->rows,
                                  s->columns, s->splits);
     if (p->first == 0 && p->end == links->count) return;
     const double moved = values(links->links[p->first].input) +
@@ -221,7 +231,7 @@ static bool prepare_piece(const tfuse_links *links, piece *p, tfuse_step *step, 
 
     prepared->kind = p->blas ? BLAS : FUSED;
     p->chain.project.by_units = p->schedule.build == TFUSE_POINTWISE;
-    if (p->blas) return tfuse_blas_conv_prepare(&prepared->blas, last->conv, &prepared->output, target);
+    if (p->blas) return tfuse_blas_conv_prepare(&prepared->blas, &last->conv, &prepared->output, target);
     if (!tfuse_links_pack(links, p->first, p->end, target, &p->chain)) return false;
     tfuse_lay_out(&p->chain, &p->schedule, target->gpu, &prepared->layout);
     if (last->squeeze) s->gate_offset = take_scratch(step, tfuse_gate_bytes(&prepared->layout));

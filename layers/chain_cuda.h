@@ -3,15 +3,25 @@
 #ifndef TFUSE_LAYERS_CHAIN_CUDA_H
 #define TFUSE_LAYERS_CHAIN_CUDA_H
 
-#include "kernels/cuda/block/chain.h"
+#include "kernels/cuda/bundle/bundle.h"
 #include "layers/op.h"
 
 enum { TFUSE_MAX_LINKS = 4 };
 
+// How a link's stage gets its weights from the convolution's.
+typedef enum {
+    TFUSE_AS_THEY_ARE,
+    TFUSE_TERMS_OUT, // the outputs go term by term, where the convolution has them channel by channel
+    TFUSE_TERMS_IN,  // the inputs likewise
+    TFUSE_ALL_ONES,  // it only adds up each channel's terms
+} tfuse_arrangement;
+
 typedef struct {
-    const tfuse_conv *conv;
+    tfuse_conv conv;
     const char *role; // for `inspect`
     tfuse_shape input, output;
+    bool swept; // it filters each channel on its own
+    tfuse_arrangement arrangement;
     const tfuse_scaling *norm;          // after a depthwise convolution, or NULL
     const tfuse_conv *squeeze, *excite; // likewise
 } tfuse_link;
@@ -22,12 +32,16 @@ typedef struct {
     bool narrow; // the input's pitch is 4
     bool residual;
     int batch;
+    int terms;         // of a decoupled convolution, or 0
+    int output_pitch;  // as in tfuse_chain
     int most_launches; // more are taken only if no such cut fits
 } tfuse_links;
 
 typedef struct tfuse_scheduler {
-    // As tfuse_choose_schedule.
+    // As tfuse_choose_schedule and tfuse_choose_tilings.
     double (*choose)(const tfuse_chain *chain, const tfuse_cuda_device *device, tfuse_schedule *schedule);
+    double (*choose_tilings)(const tfuse_chain *chains, int count, const tfuse_cuda_device *device,
+                             tfuse_tiling *tilings);
 } tfuse_scheduler;
 
 // ---- stage_cuda.c
@@ -47,6 +61,9 @@ bool tfuse_links_pack(const tfuse_links *links, int first, int end, const tfuse_
 
 // Whether the fused kernel can run them in `most_launches`.
 bool tfuse_links_fit(const tfuse_links *links, const tfuse_target *target);
+
+// The microseconds of all their launches.
+double tfuse_links_predict(const tfuse_links *links, const tfuse_target *target);
 
 bool tfuse_links_prepare(const tfuse_links *links, tfuse_step *step, const tfuse_target *target);
 

@@ -1,9 +1,13 @@
-// The ways to run a convolution on a GPU beside the fused kernel.
+// The ways to run a convolution on a GPU.
 #ifndef TFUSE_LAYERS_CONV_CUDA_H
 #define TFUSE_LAYERS_CONV_CUDA_H
 
 #include "kernels/cuda/blas.h"
+#include "layers/chain_cuda.h"
 #include "layers/step_cuda.h"
+
+// The convolution as a run of one link, less an activation that the fused kernel does not have.
+void tfuse_conv_link(const tfuse_step *step, tfuse_links *links);
 
 // Any convolution, in either precision and at any input pitch.
 bool tfuse_conv_prepare_plain_cuda(tfuse_step *step, const tfuse_target *target);

@@ -1,7 +1,9 @@
 // From convolutions to the fused kernel's stages and their packed weights.
 #include "layers/chain_cuda.h"
 
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { NARROW_PITCH = 4 };
 
@@ -11,6 +13,7 @@ typedef struct {
     const tfuse_conv *conv;
     tfuse_shape input, output;
     bool narrow;
+    tfuse_arrangement arrangement;
 } source;
 
 static tfuse_stage *stage_at(tfuse_chain *chain, int index) {
@@ -43,7 +46,7 @@ static tfuse_stage make_stage(const source *s) {
 
 static source source_of(const tfuse_links *links, int index) {
     const tfuse_link *link = &links->links[index];
-    return (source){link->conv, link->input, link->output, index == 0 && links->narrow};
+    return (source){&link->conv, link->input, link->output, index == 0 && links->narrow, link->arrangement};
 }
 
 static void add_gate(const tfuse_link *link, bool excite, source sources[STAGES]) {
@@ -57,10 +60,9 @@ static void add_gate(const tfuse_link *link, bool excite, source sources[STAGES]
 static bool assign(const tfuse_links *links, int first, int end, source sources[STAGES],
                    const tfuse_scaling **norm) {
     int pivot = end - 1;
-    while (pivot >= first && !tfuse_conv_is_depthwise(links->links[pivot].conv)) pivot--;
+    while (pivot >= first && !links->links[pivot].swept) pivot--;
     const int before = pivot - first, after = end - 1 - pivot;
-    if (before > 2 || after > 2 || (before == 2 && !tfuse_conv_is_depthwise(links->links[first].conv)))
-        return false;
+    if (before > 2 || after > 2 || (before == 2 && !links->links[first].swept)) return false;
     for (int i = first; i < end; i++)
         sources[i <= pivot ? DEPTHWISE - (pivot - i) : PROJECT - (end - 1 - i)] = source_of(links, i);
 
@@ -93,7 +95,8 @@ static bool describe(const tfuse_links *links, int first, int end, source source
                            .height = input.input.h,
                            .width = input.input.w / (input.narrow ? 2 : 1),
                            .norm = {*norm != NULL, *norm ? (*norm)->epsilon : 0, NULL},
-                           .residual = links->residual && end == links->count};
+                           .residual = links->residual && end == links->count,
+                           .output_pitch = end == links->count ? links->output_pitch : 0};
     make_stages(sources, chain);
     demote_depthwise(links, chain, sources);
     make_stages(sources, chain);
@@ -116,6 +119,7 @@ typedef struct {
     const source *source;
     const tfuse_stage *stage;
     bool swept;
+    int terms;
 } packing;
 
 // The weights as they apply to pairs of pixels: [outputs][8][height][pairs], to free().
@@ -133,14 +137,48 @@ static float *pair_weights(const packing *p) {
     return paired;
 }
 
+// Reorders the middle axis of [rows][channels x terms][columns] to [terms][channels rounded up to 16]. To
+// free().
+static float *term_by_term(const tfuse_weight *weight, size_t rows, size_t columns, size_t terms) {
+    const size_t between = weight->count / rows / columns,
+                 padded = (between / terms + TFUSE_GROUP - 1) / TFUSE_GROUP * TFUSE_GROUP;
+    float *sorted = tfuse_allocate(rows * terms * padded * columns, sizeof *sorted);
+    for (size_t i = 0; sorted && i < rows * between; i++) {
+        const size_t row = i / between, channel = i % between / terms, term = i % terms;
+        memcpy(sorted + ((row * terms + term) * padded + channel) * columns, weight->data + i * columns,
+               columns * sizeof *sorted);
+    }
+    return sorted;
+}
+
+static float *ones(size_t count) {
+    float *values = tfuse_allocate(count, sizeof *values);
+    for (size_t i = 0; values && i < count; i++) values[i] = 1;
+    return values;
+}
+
+static float *arrange_weights(const packing *p) {
+    const tfuse_weight *weight = p->source->conv->weight;
+    switch (p->source->arrangement) {
+    case TFUSE_TERMS_OUT: return term_by_term(weight, 1, weight->count / weight->dims[0], p->terms);
+    case TFUSE_TERMS_IN: return term_by_term(weight, weight->dims[0], 1, p->terms);
+    case TFUSE_ALL_ONES: return ones(p->stage->inputs);
+    default: return pair_weights(p);
+    }
+}
+
 static bool fill_stage(void *packed, const void *argument) {
     const packing *p = argument;
     const tfuse_conv *conv = p->source->conv;
-    float *paired = p->source->narrow ? pair_weights(p) : NULL;
-    if (p->source->narrow && !paired) return false;
-    const bool ok = check_range((p->swept ? tfuse_pack_depthwise : tfuse_pack_product)(
-        p->stage, paired ? paired : conv->weight->data, conv->bias ? conv->bias->data : NULL, packed));
-    free(paired);
+    const bool own_weights = p->source->narrow || p->source->arrangement != TFUSE_AS_THEY_ARE,
+               own_bias = conv->bias && p->source->arrangement == TFUSE_TERMS_OUT;
+    float *weights = own_weights ? arrange_weights(p) : conv->weight->data;
+    float *bias = own_bias ? term_by_term(conv->bias, 1, 1, p->terms) : conv->bias ? conv->bias->data : NULL;
+    const bool ok =
+        weights && (bias || !own_bias) &&
+        check_range((p->swept ? tfuse_pack_depthwise : tfuse_pack_product)(p->stage, weights, bias, packed));
+    if (own_weights) free(weights);
+    if (own_bias) free(bias);
     return ok;
 }
 
@@ -159,16 +197,19 @@ bool tfuse_links_pack(const tfuse_links *links, int first, int end, const tfuse_
     for (int i = 0; i < STAGES; i++) {
         if (!sources[i].conv) continue;
         tfuse_stage *stage = stage_at(chain, i);
-        const packing p = {&sources[i], stage, i == LEAD || i == DEPTHWISE};
-        // Layouts are named apart by role, since stages may share a weight and differ in bias.
+        const packing p = {&sources[i], stage, i == LEAD || i == DEPTHWISE, links->terms};
+        // Stages, and the layers of a bundle, may share a weight and differ in all else.
         static const char *const layouts[STAGES] = {"lead",   "expand", "depthwise", "squeeze",
                                                     "excite", "widen",  "project"};
         const char *layout = stage->by_units                     ? "pointwise"
                              : !sources[i].narrow                ? layouts[i]
                              : window_of(&sources[i]).pad[1] % 2 ? "odd pairs"
                                                                  : "even pairs";
+        char name[64];
+        snprintf(name, sizeof name, "%s %p %d", layout, (const void *)sources[i].conv->bias,
+                 stage->activation.kind);
         stage->weights =
-            target->pack(target, sources[i].conv->weight, layout,
+            target->pack(target, sources[i].conv->weight, name,
                          p.swept ? tfuse_depthwise_bytes(stage) : tfuse_product_bytes(stage), fill_stage, &p);
         if (!stage->weights) return false;
     }

@@ -51,7 +51,11 @@ struct tfuse_step {
     tfuse_tensor inputs[TFUSE_MAX_INPUTS], output;
     void *scratch; // aligned to 256 bytes; holds nothing from earlier steps or runs
 
+    // The later step, a concat, whose output holds this one's from `host_channel` on; or 0.
+    int host, host_channel;
+
     // Set by preparing.
+    int riders; // the steps just before this one, which its launches run too
     size_t scratch_bytes;
     void *state; // the operator's own, one allocation; the plan frees it, also when preparing fails
     int launch_count;

@@ -148,8 +148,9 @@ static bool make_conv(maker *make, const stage *words, tfuse_shape input, tfuse_
     int outputs = words->outputs              ? words->outputs
                   : is(words->name, "excite") ? make->gated_channels
                                               : input.c;
-    *conv = (tfuse_conv){words->window, words->same, depthwise ? input.c : words->groups,
-                         .activation = words->activation};
+    *conv =
+        (tfuse_conv){words->window, words->same, depthwise && words->groups == 1 ? input.c : words->groups,
+                     .activation = words->activation};
     tfuse_weight shape = {4, {outputs, input.c / conv->groups, words->window.size[0], words->window.size[1]}};
     float deviation = 1 / sqrtf((float)(shape.dims[1] * shape.dims[2] * shape.dims[3]));
     return add_weight(make, shape, 0, deviation, &conv->weight) &&

@@ -188,6 +188,11 @@ const char *const block_cases[] = {
     "1x384x3x3 block depthwise k=7 norm widen out=768 act=gelu project out=384 res=input",
     "2x32x7x5 block depthwise k=3 widen out=128 act=relu project out=32 res=input",
 
+    // Decoupled, and its mirror
+    "2x17x9x7 block depthwise k=3 out=34 nobias project out=58 act=relu res",
+    "3x3x12x10 block depthwise k=7 s=2 out=147 act=relu project out=24",
+    "2x24x7x9 block expand out=96 nobias depthwise k=3 out=32 groups=32 act=relu res",
+
     // Dense, then pointwise or a whole separable block
     "2x24x9x7 block expand out=96 k=3 act=silu project out=24 res=input",
     "3x17x7x9 block expand out=58 k=3 s=2 act=relu project out=17",

@@ -42,13 +42,21 @@ int sketch_pair(sketch *s, const tfuse_op *op, int x, int y) {
     return y < 0 ? -1 : sketch_node(s, x, (tfuse_node){op, .input_count = 2, .inputs = {x, y}});
 }
 
-int sketch_conv(sketch *s, int x, int outputs, int size, int stride, int groups) {
+static int add_conv(sketch *s, int x, int outputs, tfuse_conv conv) {
     if (x < 0) return -1;
-    int dims[] = {outputs, channels_of(s, x) / groups, size, size};
-    tfuse_conv conv = {tfuse_window_square(size, stride, size / 2), .groups = groups};
-    conv.weight = draw(s, 4, dims, 0, sqrtf(4.0F / (float)(dims[1] * size * size)));
+    int dims[] = {outputs, channels_of(s, x) / conv.groups, conv.window.size[0], conv.window.size[1]};
+    conv.weight = draw(s, 4, dims, 0, sqrtf(4.0F / (float)(dims[1] * dims[2] * dims[3])));
     conv.bias = draw(s, 1, dims, 0.1F, 0.1F);
     return conv.weight && conv.bias ? sketch_node(s, x, (tfuse_node){&tfuse_op_conv, .conv = conv}) : -1;
+}
+
+int sketch_conv(sketch *s, int x, int outputs, int size, int stride, int groups) {
+    return add_conv(s, x, outputs,
+                    (tfuse_conv){tfuse_window_square(size, stride, size / 2), .groups = groups});
+}
+
+int sketch_window_conv(sketch *s, int x, int outputs, tfuse_window window) {
+    return add_conv(s, x, outputs, (tfuse_conv){window, .same = true, .groups = 1});
 }
 
 int sketch_pointwise(sketch *s, int x, int outputs) {

@@ -21,6 +21,7 @@ tfuse_graph *sketch_end(sketch *s, int x);
 int sketch_node(sketch *s, int x, tfuse_node node);
 int sketch_pair(sketch *s, const tfuse_op *op, int x, int y);
 int sketch_conv(sketch *s, int x, int outputs, int size, int stride, int groups);
+int sketch_window_conv(sketch *s, int x, int outputs, tfuse_window window); // with `same` padding
 int sketch_pointwise(sketch *s, int x, int outputs);
 int sketch_depthwise(sketch *s, int x, int size, int stride);
 int sketch_activation(sketch *s, int x, tfuse_activation_kind kind);

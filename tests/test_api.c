@@ -34,7 +34,8 @@ TEST(api_refuses_bad_options) {
     CHECK(failed(try_options(model, (tfuse_options){.batch = TFUSE_MAX_BATCH, .height = 999, .width = 999}),
                  TFUSE_ERROR_LIMIT, "pixels"));
     CHECK(failed(try_options(model, (tfuse_options){.device = TFUSE_DEVICE_CUDA, .device_index = 999}),
-                 TFUSE_ERROR_DEVICE, "CUDA"));
+                 TFUSE_ERROR_DEVICE, ""));
+    CHECK(error_mentions("CUDA") || error_mentions("NVIDIA driver"));
 
     struct {
         tfuse_options known;

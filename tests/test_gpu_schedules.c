@@ -116,6 +116,22 @@ static void separable(char *text) {
     say_project(text);
 }
 
+static void decoupled(char *text) {
+    const bool mirrored = between(0, 1);
+    const int terms = ONE_OF(int, 2, 3, 4, 9), channels = ONE_OF(int, 3, 16, 17, 40), stride = between(1, 2);
+    const int outputs = 16 * between(1, 3), size = ONE_OF(int, 3, 3, 5, mirrored ? 3 : 7);
+    say_input(text, channels, 1);
+    say(text, " block");
+    if (mirrored) say(text, " expand out=%d nobias", outputs * terms);
+    say_depthwise(text, "depthwise", size, stride, any_activation());
+    if (mirrored) {
+        say(text, " out=%d groups=%d %s", outputs, outputs, between(0, 1) ? "res" : "");
+    } else {
+        say(text, " out=%d", channels * terms);
+        say_project(text);
+    }
+}
+
 static void convolution(char *text) {
     const int groups = ONE_OF(int, 1, 1, 1, 2, 3, 7),
               inputs = ONE_OF(int, 1, 3, 4, 8, 17, 24, groups == 1 ? 300 : 2),
@@ -153,6 +169,10 @@ TEST(gpu_inverted_residuals_are_right_under_any_schedule) {
 
 TEST(gpu_separable_blocks_are_right_under_any_schedule) {
     check_random(separable, 60);
+}
+
+TEST(gpu_decoupled_convolutions_are_right_under_any_schedule) {
+    check_random(decoupled, 30);
 }
 
 TEST(gpu_convolutions_are_right_under_any_schedule) {

@@ -170,14 +170,12 @@ static bool excited_convolution(chain *c) {
 
 // depthwise with a multiplier, project
 static bool decoupled(chain *c) {
-    return !c->target->gpu && take_conv(c, &c->block.depthwise, spreads_terms) &&
-           take_pointwise(c, &c->block.project);
+    return take_conv(c, &c->block.depthwise, spreads_terms) && take_pointwise(c, &c->block.project);
 }
 
 // expand, depthwise that sums its terms
 static bool decoupled_mirror(chain *c) {
-    return !c->target->gpu && take_pointwise(c, &c->block.expand) &&
-           take_conv(c, &c->block.depthwise, gathers_terms);
+    return take_pointwise(c, &c->block.expand) && take_conv(c, &c->block.depthwise, gathers_terms);
 }
 
 static bool dense_and_pointwise(chain *c) {

@@ -176,7 +176,7 @@ class Context(_Handle):
         array = np.asarray(tensor)
         if array.dtype.kind != "f":
             raise TypeError(f"the input is {array.dtype}, but must be floats; `classify` takes pictures")
-        array = np.require(array, np.float32, "CA")
+        array = np.require(array, np.float32, ("C", "A"))
         view = _arrays.view_of(array.__array_interface__)
         count = _arrays.check_batch("the input", view, self.input.shape, np.float32)
         results = [np.empty((count, *output.shape), np.float32) for output in self.outputs]

@@ -28,6 +28,9 @@ static void print_layer(int index, const cJSON *layer) {
         print_plain(stdout, text_of(launch, "kernel"));
         separator = " + ";
     }
+    if (index && !cJSON_GetArraySize(tfuse_json_get(layer, "launches")))
+        fputs(strcmp(text_of(layer, "op"), "concat") == 0 ? "  (written in place)" : "  (in the next launch)",
+              stdout);
     putchar('\n');
 }
 

@@ -17,7 +17,7 @@ struct Exchange {
 // Each thread fetches a value to shared memory, and takes the one from the other end of the block.
 __global__ void reverse(Exchange job) {
     wait_for_previous_kernel();
-    copy_async(16 * static_cast<int>(threadIdx.x), &job.values[threadIdx.x], true);
+    copy_async(shared_address(16 * static_cast<int>(threadIdx.x)), &job.values[threadIdx.x], true);
     if (job.wait) wait_for_copies();
     if (job.barrier) block_barrier();
     job.values[threadIdx.x] = reinterpret_cast<const uint4 *>(shared_memory())[THREADS - 1 - threadIdx.x];

@@ -215,7 +215,7 @@ static void measure_context(tfuse_context *context) {
     for (int i = 1; i < context->plan.graph->node_count; i++) {
         tfuse_step step = context->plan.steps[i];
         step.state = NULL, step.launch_count = 0, step.scratch_bytes = 0;
-        context->preparing = i;
+        context->preparing = i, context->preparing_count = 1;
         require(step.node->op->prepare_cuda(&step, &target));
         free(step.state);
     }

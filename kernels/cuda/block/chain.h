@@ -6,18 +6,20 @@
 #include "kernels/cuda/block/program.h"
 #include "kernels/tensor.h"
 
-// A convolution with its bias and activation. It is absent if it has no outputs.
+// A convolution with its bias and activation. It is absent if it has no outputs. A depthwise stage that reads
+// the input may have several terms: its outputs are then the inputs, rounded up to 16, once for each term.
 typedef struct {
     int inputs, outputs, groups;
     int height, width;   // of its output
     tfuse_window window; // of the padding, only the top and the left are read
     tfuse_activation activation;
     const void *weights; // packed, on the device; choosing a schedule does not need them
-    bool by_units;       // packed for the pointwise kernel
+    bool by_units;       // packed for the kernels that read whole units from device memory
 } tfuse_stage;
 
 // What one launch runs, in the order of the fields. These chains exist:
 //   [[lead,] expand,] depthwise, [norm,] [[widen,] project]
+//   [expand,] depthwise, project              project with a group for each output, which adds up terms
 //   [[lead,] expand,] depthwise, squeeze      also writes shares of the squeeze product
 //   squeeze, excite, project                  reads them
 //   widen, project                            widen with any window
@@ -34,6 +36,7 @@ typedef struct {
     int shares; // as the launch before reports them
     tfuse_stage widen, project;
     bool residual;
+    int output_pitch; // in channels, if the output is a part of a wider tensor; otherwise 0
 } tfuse_chain;
 
 // The kernels: three builds of the fused one, and the pointwise one, which alone reads a gate.
@@ -74,15 +77,23 @@ size_t tfuse_depthwise_bytes(const tfuse_stage *stage);
 const float *tfuse_pack_depthwise(const tfuse_stage *stage, const float *weights, const float *bias,
                                   void *packed);
 
-// ---- layout.c
+// ---- chain.c
 
 bool tfuse_fused_activates(tfuse_activation activation);
 
 // Whether the kernel has code for every stage.
 bool tfuse_chain_is_known(const tfuse_chain *chain);
 
+const tfuse_stage *tfuse_chain_first_product(const tfuse_chain *chain);
+const tfuse_stage *tfuse_chain_last_stage(const tfuse_chain *chain);
+
+// Whether no stage has a window, so that the shape of the map does not matter.
+bool tfuse_chain_is_flat(const tfuse_chain *chain);
+
 // The images, rows and columns of the output, as schedules count them.
 void tfuse_chain_extent(const tfuse_chain *chain, int extent[3]);
+
+// ---- layout.c
 
 // Fails if the schedule does not suit the chain or does not fit the device.
 bool tfuse_lay_out(const tfuse_chain *chain, const tfuse_schedule *schedule, const tfuse_cuda_device *device,
@@ -132,6 +143,10 @@ int tfuse_fused_launch(const tfuse_layout *layout, const tfuse_fused_tensors *te
 
 static inline int tfuse_ceil_div(int value, int divisor) {
     return (value + divisor - 1) / divisor; // NOLINT(clang-analyzer-core.DivideZero): sizes are positive
+}
+
+static inline tfuse_divisor tfuse_divide_by(int value) {
+    return (tfuse_divisor){value, ((1U << 31) - 1) / (unsigned)value + 1};
 }
 
 #endif

@@ -155,7 +155,7 @@ static void add_pointwise(tally *t, int warp_tile) {
                  input = (double)pixels * p->input.pitch;
     t->alone = k->direct_block_wait;
     t->work = k->direct_block_work + t->warps * k->direct_warp_work;
-    t->l2_bytes = (double)pixels * p->output.pitch / p->splits.value +
+    t->l2_bytes = (double)pixels * p->output_bytes / p->splits.value +
                   input * (1 + (across - 1) * k->direct_reread_share) +
                   weights * (k->direct_weights_share +
                              (down - 1) * k->reread_share * weights / (weights + t->l1_bytes));
@@ -179,7 +179,7 @@ static void add_block(tally *t) {
                : p->depthwise.size ? t->k->sweeping_block_work
                                    : t->k->block_work) +
               t->warps * t->k->warp_work;
-    t->l2_bytes = (double)pixels * p->output.pitch / p->splits.value;
+    t->l2_bytes = (double)pixels * p->output_bytes / p->splits.value;
     if (p->lead.size)
         add_sweep(t, &p->lead, p->patch.rows < p->depthwise.height ? p->patch.rows : p->depthwise.height,
                   false);
@@ -196,7 +196,7 @@ static void add_block(tally *t) {
 static double memory_time(const tfuse_layout *layout, int running, const tfuse_costs *k) {
     const tfuse_program *p = &layout->program;
     const double input = (double)p->batch * p->input.height * p->input.width * p->input.pitch;
-    double bytes = input + (double)p->batch * p->output.height * p->output.width * p->output.pitch;
+    double bytes = input + (double)p->batch * p->output.height * p->output.width * p->output_bytes;
     if (p->depthwise.size && !p->expand.steps) {
         const double held = input * fmin(1, (double)running / layout->blocks), full = held / k->l2_capacity;
         const int passes = tfuse_ceil_div(p->depthwise.slices, p->depthwise.slice_warps.value);

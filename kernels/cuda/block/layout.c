@@ -13,85 +13,6 @@ static const struct {
 } warp_tiles[] = {TFUSE_WARP_TILES(WARP_TILE)}, pointwise_tiles[] = {TFUSE_POINTWISE_TILES(POINTWISE_TILE)};
 _Static_assert(sizeof warp_tiles == sizeof pointwise_tiles, "one index serves both");
 
-bool tfuse_fused_activates(tfuse_activation activation) {
-    switch (activation.kind) {
-    case TFUSE_CLAMP: return activation.alpha == 0 && activation.beta >= 0;
-    case TFUSE_IDENTITY:
-    case TFUSE_SILU:
-    case TFUSE_HARD_SWISH:
-    case TFUSE_GELU:
-    case TFUSE_GELU_TANH: return true;
-    default: return false;
-    }
-}
-
-static bool is_pointwise(const tfuse_stage *stage, int height, int width) {
-    const tfuse_window *window = &stage->window;
-    return window->size[0] == 1 && window->size[1] == 1 && window->stride[0] == 1 && window->stride[1] == 1 &&
-           stage->height == height && stage->width == width;
-}
-
-// One unit a pixel and two pixels a row, so that a step of the product is a row of the window.
-static bool is_stem(const tfuse_stage *stage) {
-    const tfuse_window *window = &stage->window;
-    return stage->inputs <= TFUSE_UNIT && window->size[1] == 2 && window->stride[1] == 1 &&
-           window->dilation[0] == 1 && window->dilation[1] == 1;
-}
-
-static bool sweeps(const tfuse_stage *stage, int largest) {
-    const tfuse_window *window = &stage->window;
-    const int size = window->size[0], stride = window->stride[0];
-    return size >= 3 && size <= largest && size % 2 && window->size[1] == size && stride <= 2 &&
-           window->stride[1] == stride && window->dilation[0] == 1 && window->dilation[1] == 1 &&
-           window->pad[0] < size && window->pad[1] < size;
-}
-
-bool tfuse_chain_is_known(const tfuse_chain *chain) {
-    const tfuse_stage *activated[] = {&chain->lead,    &chain->expand, &chain->depthwise,
-                                      &chain->squeeze, &chain->widen,  &chain->project};
-    for (size_t i = 0; i < sizeof activated / sizeof activated[0]; i++)
-        if (activated[i]->outputs && !tfuse_fused_activates(activated[i]->activation)) return false;
-    const tfuse_activation_kind gate = chain->excite.activation.kind;
-    if (chain->excite.outputs && gate != TFUSE_SIGMOID && gate != TFUSE_HARD_SIGMOID) return false;
-    if (chain->widen.outputs && chain->widen.groups != 1) return false;
-    if (!chain->depthwise.outputs)
-        return !chain->lead.outputs && !chain->expand.outputs && !chain->norm.present;
-
-    if (!sweeps(&chain->depthwise, chain->expand.outputs || chain->squeeze.outputs ? 5 : 7)) return false;
-    if (chain->norm.present && chain->depthwise.outputs % TFUSE_UNIT) return false;
-    if (!chain->expand.outputs) return !chain->lead.outputs;
-    if (chain->expand.groups != 1) return false;
-    if (chain->lead.outputs)
-        return sweeps(&chain->lead, 5) && is_pointwise(&chain->expand, chain->lead.height, chain->lead.width);
-    return is_pointwise(&chain->expand, chain->height, chain->width) || is_stem(&chain->expand);
-}
-
-static const tfuse_stage *first_product(const tfuse_chain *chain) {
-    return chain->widen.outputs ? &chain->widen : &chain->project;
-}
-
-static const tfuse_stage *last_stage(const tfuse_chain *chain) {
-    return chain->project.outputs ? &chain->project : &chain->depthwise;
-}
-
-// Without a window, the shape of the map does not matter.
-static bool is_flat(const tfuse_chain *chain) {
-    return !chain->depthwise.outputs && is_pointwise(first_product(chain), chain->height, chain->width);
-}
-
-void tfuse_chain_extent(const tfuse_chain *chain, int extent[3]) {
-    extent[0] = chain->batch, extent[1] = last_stage(chain)->height, extent[2] = last_stage(chain)->width;
-    if (!is_flat(chain)) return;
-    const int pixels = chain->height * chain->width;
-    extent[0] *= chain->excite.outputs ? 1 : pixels;
-    extent[1] = 1;
-    extent[2] = chain->excite.outputs ? pixels : 1;
-}
-
-static tfuse_divisor divisor(int value) {
-    return (tfuse_divisor){value, ((1U << 31) - 1) / (unsigned)value + 1};
-}
-
 static int groups_of(int channels) {
     return tfuse_ceil_div(channels, TFUSE_GROUP);
 }
@@ -148,9 +69,9 @@ static void shape_patch(builder *b, int rows, int columns, int units, int phases
     tfuse_patch *patch = &b->program->patch;
     const int threads = 32 * b->warps,
               row_threads = (int64_t)columns * units < threads ? columns * units : threads;
-    patch->rows = rows, patch->columns = columns, patch->units = divisor(units),
-    patch->phases = divisor(phases);
-    patch->row_threads = divisor(row_threads), patch->bands = threads / row_threads;
+    patch->rows = rows, patch->columns = columns, patch->units = tfuse_divide_by(units),
+    patch->phases = tfuse_divide_by(phases);
+    patch->row_threads = tfuse_divide_by(row_threads), patch->bands = threads / row_threads;
 }
 
 // `row_pixels` and `image_pixels` are how far a matrix of eight pixels has come when it turns to the next row
@@ -205,16 +126,18 @@ static void lay_out_sweep(builder *b, const tfuse_stage *stage, int height, int 
     sweep->paired = !overlaps && needed <= 8 && b->schedule->images > 1;
     sweep->strip_slots = overlaps ? 9 - (size + 1) / 2 : sweep->paired ? 4 : 8;
     sweep->halo_slots = overlaps ? own : 0;
-    sweep->strips = divisor(tfuse_ceil_div(slots, sweep->strip_slots));
-    if (loads)
+    sweep->strips = tfuse_divide_by(tfuse_ceil_div(slots, sweep->strip_slots));
+    if (loads) {
         b->program->rings =
             reserve(b, (int64_t)b->warps * TFUSE_RING_ROWS(stride) * TFUSE_RING_ROW_BYTES(size));
+        b->program->input_slices = tfuse_divide_by(groups_of(stage->inputs) * 4 / TFUSE_LANE_CHANNELS(size));
+    }
 
     // Of equal ways, a sweep of the input takes the one that reads whole pixels at once.
     const int places = sweep->strips.value * tfuse_ceil_div(b->schedule->images, 1 + sweep->paired);
     const int across = loads ? b->warps / warps_across(b->warps, places, sweep->slices)
                              : warps_across(b->warps, sweep->slices, places);
-    sweep->slice_warps = divisor(across), sweep->strip_warps = b->warps / across;
+    sweep->slice_warps = tfuse_divide_by(across), sweep->strip_warps = b->warps / across;
 }
 
 static void lay_out_expand(builder *b) {
@@ -266,15 +189,15 @@ static bool lay_out_depthwise(builder *b) {
     if (chain->norm.present) {
         const int units = chain->depthwise.outputs / TFUSE_UNIT,
                   lanes = lanes_log2(32 * b->schedule->warps, b->pixels);
-        p->norm =
-            (tfuse_norm){chain->norm.weights, divisor(units), lanes > 2 ? lanes : 2, chain->norm.epsilon};
+        p->norm = (tfuse_norm){chain->norm.weights, tfuse_divide_by(units), lanes > 2 ? lanes : 2,
+                               chain->norm.epsilon};
     }
     return true;
 }
 
 // The patch of a chain that starts with a product.
 static void lay_out_window(builder *b) {
-    const tfuse_stage *stage = first_product(b->chain);
+    const tfuse_stage *stage = tfuse_chain_first_product(b->chain);
     const tfuse_window *window = &stage->window;
     const tfuse_schedule *s = b->schedule;
     tfuse_program *p = b->program;
@@ -288,18 +211,19 @@ static void lay_out_window(builder *b) {
                               : (tile[axis] - 1) * window->stride[axis] +
                                     (window->size[axis] - 1) * window->dilation[axis] + 1;
     }
-    p->taps = (tfuse_taps){divisor(units),
-                           divisor(window->size[1]),
+    p->taps = (tfuse_taps){tfuse_divide_by(units),
+                           tfuse_divide_by(window->size[1]),
                            window->size[0],
                            single ? 1 : window->stride[0],
                            {window->dilation[0], window->dilation[1]},
-                           divisor(1),
+                           tfuse_divide_by(1),
                            0};
     int loaded = single ? units + units % 2 : units;
     if (stage->groups > 1) {
         const int outputs = stage->outputs / stage->groups,
                   groups = tfuse_ceil_div(groups_of(stage->outputs), s->splits);
-        p->taps.group_outputs = divisor(outputs), p->taps.group_inputs = stage->inputs / stage->groups;
+        p->taps.group_outputs = tfuse_divide_by(outputs),
+        p->taps.group_inputs = stage->inputs / stage->groups;
         loaded =
             units + tfuse_ceil_div(tfuse_ceil_div(TFUSE_GROUP * (groups - 1), outputs) * p->taps.group_inputs,
                                    TFUSE_UNIT);
@@ -308,7 +232,7 @@ static void lay_out_window(builder *b) {
                   s->rows * s->columns);
     tfuse_product *product = &p->products[stage == &b->chain->project];
     product->windowed = !single || stage->groups > 1;
-    p->patch.flat = is_flat(b->chain);
+    p->patch.flat = tfuse_chain_is_flat(b->chain);
 }
 
 // All but its place among the warps.
@@ -320,7 +244,7 @@ static bool describe_product(builder *b, int index, const tfuse_stage *stage, tf
     product->total_groups = groups_of(stage->outputs);
     product->groups = tfuse_ceil_div(product->total_groups, index ? s->splits : 1);
     product->activation = stage->activation;
-    product->parts = divisor(index ? s->parts : 1);
+    product->parts = tfuse_divide_by(index ? s->parts : 1);
     product->source = source;
     const int64_t bytes = (int64_t)product->groups * (product->steps + 1) * TFUSE_FRAGMENT_BYTES;
     if (s->staged >> index & 1) product->staged = reserve(b, bytes);
@@ -335,9 +259,9 @@ static bool place_warps(builder *b, tfuse_product *product) {
     if (b->schedule->build == TFUSE_POINTWISE) {
         const int least = across * (parts > 1 ? parts * down : 1);
         if (b->warps < least) b->warps = least;
-        product->warps_across = divisor(across);
+        product->warps_across = tfuse_divide_by(across);
     } else {
-        product->warps_across = divisor(parts > 1 ? across : warps_across(b->warps, across, down));
+        product->warps_across = tfuse_divide_by(parts > 1 ? across : warps_across(b->warps, across, down));
     }
     product->warps_down = b->warps / (parts * product->warps_across.value);
     if (parts == 1) return true;
@@ -355,6 +279,7 @@ static bool lay_out_product(builder *b, int index, const tfuse_stage *stage, tfu
     product->warp_pixels = warp_tiles[tile].pixels, product->warp_groups = warp_tiles[tile].groups;
     const int pixels = tfuse_ceil_div(b->pixels, 16 * product->warp_pixels) * 16 * product->warp_pixels;
     if (pixels > p->table_pixels) p->table_pixels = pixels;
+    if (stage->groups > 1 && !product->windowed) product->group_bytes = 16 * tfuse_stage_units(stage);
     product->tap_table = reserve(b, (int64_t)8 * tfuse_stage_steps(stage));
     return describe_product(b, index, stage, source) && place_warps(b, product);
 }
@@ -397,7 +322,7 @@ static bool lay_out_fused(builder *b, int most_shared_bytes) {
 }
 
 static bool suits_pointwise(const tfuse_chain *chain) {
-    return is_flat(chain) && !chain->widen.outputs && chain->project.groups == 1;
+    return tfuse_chain_is_flat(chain) && !chain->widen.outputs && chain->project.groups == 1;
 }
 
 static bool lay_out_pointwise(builder *b) {
@@ -445,23 +370,25 @@ bool tfuse_lay_out(const tfuse_chain *chain, const tfuse_schedule *s, const tfus
     const tfuse_stage *first = chain->lead.outputs        ? &chain->lead
                                : chain->expand.outputs    ? &chain->expand
                                : chain->depthwise.outputs ? &chain->depthwise
-                                                          : first_product(chain);
-    const bool flat = is_flat(chain);
+                                                          : tfuse_chain_first_product(chain);
+    const bool flat = tfuse_chain_is_flat(chain);
     tfuse_program *p = &layout->program;
     *p = (tfuse_program){.input =
                              map_of(flat ? 1 : chain->height, flat ? extent[2] : chain->width, first->inputs),
-                         .output = map_of(extent[1], extent[2], last_stage(chain)->outputs),
+                         .output = map_of(extent[1], extent[2], tfuse_chain_last_stage(chain)->outputs),
                          .batch = extent[0],
-                         .splits = divisor(s->splits),
-                         .across = divisor(tfuse_ceil_div(extent[2], s->columns)),
-                         .down = divisor(tfuse_ceil_div(extent[1], s->rows)),
-                         .columns = divisor(s->columns),
-                         .rows = divisor(s->rows),
+                         .splits = tfuse_divide_by(s->splits),
+                         .across = tfuse_divide_by(tfuse_ceil_div(extent[2], s->columns)),
+                         .down = tfuse_divide_by(tfuse_ceil_div(extent[1], s->rows)),
+                         .columns = tfuse_divide_by(s->columns),
+                         .rows = tfuse_divide_by(s->rows),
                          .images = s->images,
                          .patch.step = {1, 1},
                          .taps.row_stride = 1,
                          .products = {{.staged = -1}, {.staged = -1}},
                          .first_blocks = 2 * device->multiprocessors};
+    p->output_bytes = p->output.pitch;
+    if (chain->output_pitch) p->output.pitch = 2 * chain->output_pitch;
     builder b = {chain, s, p, (int)pixels, s->warps, 0};
     if (!(pointwise ? lay_out_pointwise(&b) : lay_out_fused(&b, device->shared_per_block))) return false;
     if (32 * b.warps > layout->most_threads || b.shared_bytes > device->shared_per_block ||
@@ -477,7 +404,8 @@ bool tfuse_lay_out(const tfuse_chain *chain, const tfuse_schedule *s, const tfus
     if ((input_bytes + output_bytes) * (s->images + 1) > INT_MAX ||
         blocks * (widest + p->down.value) > INT_MAX)
         return false;
-    if ((int64_t)last_stage(chain)->outputs * p->taps.group_outputs.value > INT_MAX / 2) return false;
+    if ((int64_t)tfuse_chain_last_stage(chain)->outputs * p->taps.group_outputs.value > INT_MAX / 2)
+        return false;
 
     p->prefetch = first == &chain->depthwise && input_bytes * extent[0] > 8 << 20;
     layout->build = s->build, layout->warp_tile = s->warp_tiles[1], layout->threads = 32 * b.warps,

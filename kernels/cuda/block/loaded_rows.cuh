@@ -60,7 +60,8 @@ template <int SIZE, int STRIDE> struct LoadedRows {
         end_copy_group();
     }
 
-    DEVICE void start(const tfuse_program &p, const Strip &strip, int slice) {
+    DEVICE void start(const tfuse_program &p, const Strip &strip, int term) {
+        const int slice = take_digit(term, p.input_slices);
         from = top + slice * PIXEL_BYTES;
         UNROLL
         for (int i = 0; i < COPIES; i++)

@@ -74,7 +74,7 @@ __global__ void __launch_bounds__(THREADS, 1) pointwise(const __grid_constant__ 
               end = quotient((place.part + 1) * (product.steps / 2), product.parts);
     const int lane = lane_index(), input_byte = 64 * begin + 16 * (lane % 4),
               output_byte = 32 * (groups.first + place.first_group) + 8 * (lane % 4);
-    const int output_bytes = min(32 * (groups.count - place.first_group), p.output.pitch - output_byte);
+    const int output_bytes = min(32 * (groups.count - place.first_group), p.output_bytes - output_byte);
     const char *input = p.input.data + (pixel_offset(p.input, tile.image, 0, tile.x) + input_byte);
     const int64_t origin = output_offset(p, tile) + output_byte;
     const bool idle = !place.has_work(pixels, groups), adds = p.residual && !place.part;
@@ -90,11 +90,7 @@ __global__ void __launch_bounds__(THREADS, 1) pointwise(const __grid_constant__ 
             const char *record = own_weights(product, groups) +
                                  min(place.first_group + n, groups.count - 1) * record_bytes(product);
             operands.weights[n] = reinterpret_cast<const uint4 *>(record) + (32 * (2 * begin + 1) + lane);
-            warp_tile.load_biases(record, begin == 0, warp_tile.sums[0][n]);
-            UNROLL
-            for (int m = 1; m < TILES; m++)
-                warp_tile.sums[m][n][0] = warp_tile.sums[0][n][0],
-                warp_tile.sums[m][n][1] = warp_tile.sums[0][n][1];
+            warp_tile.start_sums(n, record, begin == 0);
         }
         UNROLL
         for (int slot = 0; slot < DEPTH; slot++) operands.fetch_weights(slot, slot);
@@ -120,7 +116,7 @@ __global__ void __launch_bounds__(THREADS, 1) pointwise(const __grid_constant__ 
 
         operands.template multiply<GATED>(p.products[0].sink.offset + input_byte, warp_tile);
         if (parts > 1) {
-            warp_tile.gather_parts(p, place, parts);
+            warp_tile.gather_parts(p.part_sums, place.warp, place.part, parts);
             if (place.part) return;
         }
         if (!EARLY_RESIDUAL) warp_tile.number_pixels(pixel, pixels, p.output.pitch);

@@ -67,9 +67,10 @@ DEVICE void find_rows(const tfuse_program &p, const tfuse_product &product, Grou
         for (int m = 0; m < TILES; m++)
             rows[m] = opaque(start + shared_at<int2>(p.pixel_table + 8 * pixel + 128 * m).x);
     } else {
+        const int start = source + (groups.first + group) * product.group_bytes;
         UNROLL
         for (int m = 0; m < TILES; m++)
-            rows[m] = opaque(source + min(pixel + 16 * m, pixels - 1) * product.source.pitch);
+            rows[m] = opaque(start + min(pixel + 16 * m, pixels - 1) * product.source.pitch);
     }
 }
 
@@ -88,7 +89,7 @@ DEVICE void run_product(const tfuse_program &p, const tfuse_product &product, bo
     char *out =
         last ? p.output.data + origin : shared_memory() + (product.sink.offset + 8 * (lane_index() % 4));
     const int bytes = min(32 * groups.count,
-                          last ? p.output.pitch - 32 * groups.first - 8 * (lane_index() % 4) : INT32_MAX);
+                          last ? p.output_bytes - 32 * groups.first - 8 * (lane_index() % 4) : INT32_MAX);
 
     wait_for_copies();
     block_barrier();
@@ -107,7 +108,7 @@ DEVICE void run_product(const tfuse_program &p, const tfuse_product &product, bo
             sum_steps<TFUSE_WEIGHTS_AHEAD(TILES, GROUPS, THREADS)>(product, records, group, groups.count,
                                                                    rows, begin, end, warp_tile);
             if (parts > 1) {
-                warp_tile.gather_parts(p, place, parts);
+                warp_tile.gather_parts(p.part_sums, place.warp, place.part, parts);
                 if (place.part) return;
             }
 

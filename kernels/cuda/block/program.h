@@ -127,7 +127,8 @@ typedef struct {
     int warps_down;               // and along the pixels
     int staged;                   // where the weights are copied to first, or -1
     tfuse_region source;
-    bool windowed; // the source is the patch, read through the table of pixels
+    int group_bytes; // in the source, from one group's inputs to the next's; 0 if all read the same
+    bool windowed;   // the source is the patch, read through the table of pixels
     int tap_table;
     tfuse_region sink; // for the first of two products
 } tfuse_product;
@@ -161,6 +162,7 @@ typedef struct {
 typedef struct {
     tfuse_map input, output;
     const char *residual; // shaped as the output, or NULL
+    int output_bytes;     // of each pixel, which are fewer than its pitch in a part of a wider tensor
     int batch;
 
     // The grid, innermost first, and the thread block's tile.
@@ -169,6 +171,7 @@ typedef struct {
     int images;
 
     tfuse_patch patch;
+    tfuse_divisor input_slices; // a sweep of the input with more slices than these goes round them again
     tfuse_sweep lead;
     tfuse_expand expand;
     tfuse_sweep depthwise;

@@ -87,6 +87,12 @@ template <int TILES, int GROUPS> struct WarpTile {
                                   : make_float4(0, 0, 0, 0);
     }
 
+    DEVICE void start_sums(int n, const char *record, bool with_biases) {
+        load_biases(record, with_biases, sums[0][n]);
+        UNROLL
+        for (int m = 1; m < TILES; m++) sums[m][n][0] = sums[0][n][0], sums[m][n][1] = sums[0][n][1];
+    }
+
     DEVICE void number_pixels(int first_pixel, int pixels, int pitch) {
         UNROLL
         for (int i = 0; i < 2 * TILES; i++) {
@@ -104,15 +110,15 @@ template <int TILES, int GROUPS> struct WarpTile {
 
     // The warps that shared a tile's steps hand their sums to the first, which adds them in a fixed order.
     // Every other warp must come to a barrier too.
-    DEVICE void gather_parts(const tfuse_program &p, const WarpPlace &place, int parts) {
+    DEVICE void gather_parts(int offset, int warp, int part, int parts) {
         constexpr int BYTES = TILES * GROUPS * 2 * TFUSE_FRAGMENT_BYTES;
-        const int own = p.part_sums + place.warp * BYTES + 16 * lane_index();
+        const int own = offset + warp * BYTES + 16 * lane_index();
         const auto add = [](float4 &sum, const float4 &other) {
             sum.x += other.x, sum.y += other.y, sum.z += other.z, sum.w += other.w;
         };
-        if (place.part) each_sum(own, [](const float4 &sum, float4 &shared) { shared = sum; });
+        if (part) each_sum(own, [](const float4 &sum, float4 &shared) { shared = sum; });
         block_barrier();
-        if (place.part) return;
+        if (part) return;
         each_sum(own + BYTES, add);
         NO_UNROLL
         for (int other = 2; other < parts; other += 2)
