@@ -6,6 +6,7 @@
 #include "tests/sketch.h"
 
 #ifdef TFUSE_CUDA
+#include "kernels/cuda/bundle/tiling.h"
 #include "layers/chain_cuda.h"
 
 #include <math.h>
@@ -21,14 +22,8 @@ static int between(int least, int most) {
 static double tile_at_random(const tfuse_chain *chains, int count, const tfuse_cuda_device *device,
                              tfuse_tiling *tilings) {
     (void)device;
-#define COUNT_ONE(pixels, groups, ahead) 0,
-    enum { WARP_TILES = sizeof((char[]){TFUSE_BUNDLE_TILES(COUNT_ONE)}) };
-    tfuse_problem problem;
-    for (int i = 0; i < count; i += tfuse_lay_out_problem(&chains[i], &tilings[i], &problem)) {
-        tilings[i].warp_tile = between(0, WARP_TILES - 1);
-        tilings[i].parts = 1 << between(0, 3);
-        tilings[i].across = 1 << between(0, 3);
-    }
+    tfuse_tiling all[TFUSE_MOST_TILINGS];
+    for (int i = 0; i < count; i++) tilings[i] = all[between(0, tfuse_list_tilings(&chains[i], all) - 1)];
     return between(0, 3) ? 0 : INFINITY;
 }
 

@@ -44,7 +44,11 @@ def make_parser() -> argparse.ArgumentParser:
         "python -m samples.compare", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("models", nargs="*", help=f"timm names as NAME[@HxW][:BATCH,...], or suites: {', '.join(SUITES)}")
+    add(
+        "models",
+        nargs="*",
+        help=f"timm or torchvision names as NAME[@HxW][:BATCH,...], or suites: {', '.join(SUITES)}",
+    )
     add("--engines", nargs="*", metavar="NAME[:BATCH,...]", help=", ".join(report.ENGINES))
     add("--device", choices=["cuda", "cpu"], help="default: a GPU if TensorFuse finds one")
     add("--batch", type=numbers, metavar="N,...", help="default: 1,8,32,128 on a GPU, 1 on the CPU")

@@ -36,17 +36,27 @@ BLOCKS = {
     "ir7": (7, 160, 960, 160),
 }
 
+# A 3 x 3 layer of ResNet with its ReLU: the map's side, the channels, and the terms that it is decoupled
+# into. With no terms it is the dense layer itself.
+LAYERS = {
+    (f"terms{terms}_{side}" if terms else f"dense_{side}"): (side, channels, terms)
+    for side, channels in ((56, 64), (28, 128), (14, 256), (7, 512))
+    for terms in (0, 2, 4)
+}
+DECOUPLED = tuple(name for name, (_, _, terms) in LAYERS.items() if terms)
+
 SUITES = {
     "separable": SEPARABLE,
-    "dense": ("resnet50", "regnety_008"),
+    "dense": ("resnet50", "regnety_008", "googlenet"),
     "uneven": ("mobilenetv2_140@192x256:5,50", "efficientnet_b2@260:5,50"),
     "blocks": tuple(f"{name}:1,128" for name in BLOCKS),
+    "decoupled": tuple(f"{name}:128" for name in LAYERS),
 }
 
 
 @dataclass(frozen=True)
 class Network:
-    """A timm model or a block, at one input size."""
+    """A model of timm or torchvision, or a block, at one input size."""
 
     name: str
     height: int = 224
@@ -59,12 +69,12 @@ class Network:
 
     @property
     def is_block(self) -> bool:
-        return self.name in BLOCKS
+        return self.name in BLOCKS or self.name in LAYERS
 
     @property
     def shape(self) -> tuple[int, int, int]:
         if self.is_block:
-            side, channels, _, _ = BLOCKS[self.name]
+            side, channels, *_ = BLOCKS.get(self.name) or LAYERS[self.name]
             return channels, side, side
         return 3, self.height, self.width
 

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 import timm
 import torch
+import torchvision
 from safetensors.torch import save_file
 from torch import nn
 
 from . import seeded
-from .cases import BLOCKS, Network, Setup, relative_error
+from .cases import BLOCKS, LAYERS, Network, Setup, relative_error
 
 PICTURES = 3
 
@@ -36,6 +37,28 @@ def build_block(name: str) -> Block:
     block = Block(nn.Conv2d(channels, hidden, 1), nn.ReLU6(True), *tail)
     block.has_skip = True
     return block
+
+
+def build_layer(name: str) -> Block:
+    _, channels, terms = LAYERS[name]
+    if not terms:
+        return Block(nn.Conv2d(channels, channels, 3, 1, 1), nn.ReLU(True))
+    depthwise = nn.Conv2d(channels, terms * channels, 3, 1, 1, groups=channels, bias=False)
+    return Block(depthwise, nn.Conv2d(terms * channels, channels, 1), nn.ReLU(True))
+
+
+def is_from_torchvision(name: str) -> bool:
+    return not timm.is_model(name) and name in torchvision.models.list_models(torchvision.models)
+
+
+def build(network: Network) -> Any:
+    if network.is_block:
+        return (build_block if network.name in BLOCKS else build_layer)(network.name)
+    if not is_from_torchvision(network.name):
+        return timm.create_model(network.name)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about first weights, which are replaced
+        return torchvision.models.get_model(network.name)
 
 
 def fold_batch_norm(model: nn.Module) -> nn.Module:
@@ -64,7 +87,7 @@ def write_onnx(model: nn.Module, example: torch.Tensor, path: Path) -> Path:
 
 
 def write_checkpoint(setup: Setup, network: Network) -> None:
-    model = build_block(network.name) if network.is_block else timm.create_model(network.name)
+    model = build(network)
     seeded.draw_weights(model.eval())
     seeded.calibrate(model, seeded.pictures(100, 6, network.shape))
     inputs = torch.from_numpy(seeded.pictures(0, PICTURES, network.shape))
@@ -73,7 +96,7 @@ def write_checkpoint(setup: Setup, network: Network) -> None:
     sound = relative_error(folded(inputs[:1]).numpy(), outputs) < 1e-4
     torch.save(folded if sound else model, setup.file(network, "pt"))
 
-    if not network.is_block:
+    if not network.is_block and not is_from_torchvision(network.name):
         folder = setup.file(network, "timm")
         folder.mkdir(exist_ok=True)
         config = {
@@ -109,7 +132,7 @@ def export(setup: Setup, network: Network, onnx_batches: list[int]) -> None:
         return subprocess.run(command, capture_output=True, text=True, check=False)
 
     setup.file(network, "tfuse").unlink(missing_ok=True)
-    if network.is_block or convert(setup.file(network, "timm")).returncode:
+    if not setup.file(network, "timm").exists() or convert(setup.file(network, "timm")).returncode:
         result = convert(onnx_file(setup, network, 1))
         if result.returncode:
             raise RuntimeError(result.stderr)

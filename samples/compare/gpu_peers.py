@@ -108,7 +108,7 @@ class Graph:
         return self._outputs
 
 
-def _device_us(step: Callable[[], object]) -> float:
+def device_us(step: Callable[[], object]) -> float:
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
     start.record()
     for _ in range(REPLAYS):
@@ -187,7 +187,7 @@ def prepare(link: Link, setup: Setup, case: Case, engine: str) -> Prepared:
 
     def time_it() -> Row:
         wait_for_an_idle_card()
-        row.update(percentiles(sample(lambda: _device_us(step) / copies, setup.seconds / 2)))
+        row.update(percentiles(sample(lambda: device_us(step) / copies, setup.seconds / 2)))
         if whole:
             row.update(percentiles(sample(lambda: wall_us(whole), setup.seconds / 2), "end_to_end_"))
         return row

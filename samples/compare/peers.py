@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from .cases import Case, Network, Row, Setup, percentiles, process_memory, sample, wall_us
+from .cases import BLOCKS, Case, Network, Row, Setup, percentiles, process_memory, sample, wall_us
 from .pool import Link, describe
 
 PYTORCH = ("eager", "cudnn", "compiled", "compiled-mm", "autotuned")
@@ -29,9 +29,9 @@ def applies(engine: str, network: Network, device: str) -> bool:
     if engine == "autotuned":  # on a whole model it takes many minutes
         return network.is_block and device == "cuda"
     if engine == "jax":
-        return network.is_block or network.name.startswith(("mobilenetv1_", "mobilenetv2_"))
+        return network.name in BLOCKS or network.name.startswith(("mobilenetv1_", "mobilenetv2_"))
     if engine.startswith("compiled"):
-        return not network.is_block
+        return network.name not in BLOCKS
     return device == {"cudnn": "cuda", "tensorrt": "cuda", "openvino": "cpu"}.get(engine, device)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from . import ours, peers
-from .cases import BLOCKS, SEPARABLE, Row
+from .cases import BLOCKS, DECOUPLED, SEPARABLE, Row
 from .results import Results
 
 ENGINES = (*ours.ENGINES, *peers.ENGINES)
@@ -76,7 +76,11 @@ def _field_table(results: Results, title: str, field: str, show: Callable[[Row],
 
 def _means(results: Results) -> list[str]:
     body = []
-    for title, members in ("separable models", SEPARABLE), ("blocks", BLOCKS):
+    for title, members in (
+        ("separable models", SEPARABLE),
+        ("blocks", BLOCKS),
+        ("decoupled layers", DECOUPLED),
+    ):
         lines = [line for line in _lines(results) if line[0][0] in members]
         for rival, group in _rivals(results).items():
             for batch, threads in sorted({key[1:] for key, _ in lines}):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from . import ours
-from .cases import BLOCKS, Row
+from .cases import Network, Row
 
 Key = tuple[str, int, int, str]
 
@@ -53,7 +53,7 @@ class Results:
         on_cpu = self.about["device"] == "cpu"
         if row["engine"] not in ours.ENGINES:
             return 1e-3 if on_cpu else 5e-2
-        if on_cpu or row["model"] in BLOCKS:
+        if on_cpu or Network(row["model"]).is_block:
             return 1e-4 if on_cpu else 2e-3
         peers = (self.rows.get((*key_of(row)[:3], engine), {}) for engine in ("eager", "cudnn"))
         return max(1e-2, *(1.5 * (peer.get("error") or 0) for peer in peers))

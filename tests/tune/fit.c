@@ -1,5 +1,4 @@
-// Fits the cost model's constants by a search along one at a time. What counts most is the time lost by
-// following the model; the error of its predictions steadies the search and decides between cuts.
+// Fits the constants of kernels/cuda/block/cost.h to timed schedules.
 #include "tests/tune/tune.h"
 
 #include <math.h>
@@ -10,7 +9,6 @@ enum {
     MOST_CHAINS = 8192,
     MOST_TIMINGS = 4096,
     PASSES = 4,
-    ROUNDS = 7,
     CONSTANTS = sizeof(tfuse_costs) / sizeof(double)
 };
 
@@ -73,28 +71,14 @@ static void keep_some(sample *s, const tfuse_costs *costs) {
     }
 }
 
-typedef struct {
-    double error, regret, soft_regret; // logarithms; the soft one also weighs the runners-up
-    int choice;
-} verdict;
-
-static verdict judge(const sample *s, const tfuse_costs *costs) {
-    double predicted[KEPT], weights = 0, soft = 0;
-    verdict v = {0};
-    predicted[0] = INFINITY;
+static verdict judge_sample(const sample *s, const tfuse_costs *costs) {
+    double predicted[KEPT];
+    float measured[KEPT];
     for (int i = 0; i < s->kept; i++) {
         predicted[i] = tfuse_predict_microseconds(&s->layouts[i], &device, costs);
-        if (predicted[i] < predicted[v.choice]) v.choice = i;
+        measured[i] = s->timings[i].microseconds;
     }
-    for (int i = 0; i < s->kept; i++) {
-        const double ratio = predicted[i] / s->timings[i].microseconds,
-                     weight = exp(-40 * (predicted[i] / predicted[v.choice] - 1));
-        v.error += fabs(ratio - 1) / (ratio + 1) * 2 / s->kept;
-        weights += weight, soft += weight * s->timings[i].microseconds;
-    }
-    v.regret = log((double)s->timings[v.choice].microseconds / s->timings[0].microseconds);
-    v.soft_regret = log(soft / weights / s->timings[0].microseconds);
-    return v;
+    return judge(predicted, measured, s->kept);
 }
 
 // Long launches count for more: they are where a network's time goes, and their schedules differ most.
@@ -103,7 +87,7 @@ static verdict judge_all(const tfuse_costs *costs) {
     double weights = 0;
     for (int i = 0; i < sample_count; i++) {
         if (!samples[i]->kept) continue;
-        const verdict v = judge(samples[i], costs);
+        const verdict v = judge_sample(samples[i], costs);
         const double weight = sqrt(fmin(100, samples[i]->timings[0].microseconds)) *
                               (samples[i]->timed.chain.depthwise.outputs ? 2 : 1);
         weights += weight;
@@ -113,38 +97,17 @@ static verdict judge_all(const tfuse_costs *costs) {
     return (verdict){total.error / weights, total.regret / weights, total.soft_regret / weights};
 }
 
-static double loss(const double *values) {
+static verdict judge_values(const double *values) {
     tfuse_costs costs;
     memcpy(&costs, values, sizeof costs);
-    const verdict v = judge_all(&costs);
-    return v.error + 3 * v.soft_regret;
-}
-
-static void descend(double *values) {
-    double least = loss(values), steps[CONSTANTS];
-    for (int i = 0; i < CONSTANTS; i++) steps[i] = 0.3;
-    for (int round = 0; round < ROUNDS; round++)
-        for (int i = 0; i < CONSTANTS; i++) {
-            const double old = values[i];
-            bool gained = false;
-            for (int turn = 0; turn < 2 && !gained; turn++) {
-                values[i] = old * exp(steps[i]);
-                const double trial = loss(values);
-                gained = trial < least - 1e-5;
-                if (gained)
-                    least = trial;
-                else
-                    values[i] = old, steps[i] = -steps[i];
-            }
-            steps[i] = copysign(fmin(0.5, fmax(0.02, fabs(steps[i]) * (gained ? 1.4 : 0.6))), steps[i]);
-        }
+    return judge_all(&costs);
 }
 
 static void report(const tfuse_costs *costs) {
     for (int i = 0; i < sample_count; i++) {
         const sample *s = samples[i];
         if (!s->kept) continue;
-        const int choice = judge(s, costs).choice;
+        const int choice = judge_sample(s, costs).choice;
         print_chain(stderr, &s->timed.chain);
         fprintf(stderr, ": best %.1f (predicted %.1f) ", s->timings[0].microseconds,
                 tfuse_predict_microseconds(&s->layouts[0], &device, costs));
@@ -157,9 +120,7 @@ static void report(const tfuse_costs *costs) {
                     tfuse_predict_blas(&s->timed.chain));
         fputc('\n', stderr);
     }
-    const verdict v = judge_all(costs);
-    fprintf(stderr, "%d chains: mean error %.1f%%, time lost to the best schedule timed %.1f%%\n",
-            sample_count, 100 * v.error, 100 * expm1(v.regret));
+    print_verdict(sample_count, judge_all(costs));
 #define PRINT_COST(name, value) printf("    X(%s, %.3g) \\\n", #name, costs->name);
     TFUSE_COSTS(PRINT_COST)
 }
@@ -177,7 +138,7 @@ int fit(char **paths, int count) {
         if (pass == PASSES) break;
         double values[CONSTANTS];
         memcpy(values, &costs, sizeof values);
-        descend(values);
+        descend(values, CONSTANTS, judge_values);
         memcpy(&costs, values, sizeof costs);
     }
     report(&costs);
