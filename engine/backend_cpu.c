@@ -1,5 +1,6 @@
 // The CPU back end: a pool of threads, and the way in and out of channels-last tensors.
 #include "engine/backend.h"
+#include "engine/limits.h"
 #include "kernels/cpu/machine.h"
 #include "kernels/cpu/pool.h"
 
@@ -62,6 +63,7 @@ static const char *name(const tfuse_device *device) {
 static void *allocate(int index, size_t bytes) {
     (void)index;
     void *memory = NULL;
+    if (bytes >= HUGE_PAGE / 4) bytes = tfuse_round_up(bytes, HUGE_PAGE);
     if (posix_memalign(&memory, bytes >= HUGE_PAGE ? HUGE_PAGE : ALIGNMENT, bytes ? bytes : 1) != 0) {
         tfuse_fail(TFUSE_FAULT_MEMORY, "out of memory for %zu bytes", bytes);
         return NULL;

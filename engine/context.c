@@ -28,7 +28,7 @@ static bool copy_options(const tfuse_options *given, tfuse_options *options) {
 }
 
 static bool complete_options(const tfuse_model *model, const tfuse_options *given, tfuse_options *options) {
-    enum { FLAGS = TFUSE_NO_FUSION | TFUSE_IGNORE_ORIENTATION | TFUSE_NO_DEPENDENT_LAUNCH };
+    enum { FLAGS = TFUSE_NO_FUSION | TFUSE_IGNORE_ORIENTATION | TFUSE_NO_DEPENDENT_LAUNCH | TFUSE_LAST_CONTEXT };
     if (given && !copy_options(given, options)) return false;
     if ((unsigned)options->device > TFUSE_DEVICE_CUDA)
         return tfuse_fail(TFUSE_FAULT_ARGUMENT, "device is %d, which is no tfuse_device_kind",
@@ -39,6 +39,8 @@ static bool complete_options(const tfuse_model *model, const tfuse_options *give
     if (options->flags & ~(unsigned)FLAGS)
         return tfuse_fail(TFUSE_FAULT_ARGUMENT, "flags has the unknown bits %#x",
                           options->flags & ~(unsigned)FLAGS);
+    if (model->closed)
+        return tfuse_fail(TFUSE_FAULT_ARGUMENT, "the model has had its TFUSE_LAST_CONTEXT: load it again");
     options->size = sizeof *options;
     if (!options->batch) options->batch = 1;
     if (!options->height) options->height = model->graph->nodes[0].shape.h;
@@ -115,6 +117,7 @@ tfuse_status tfuse_context_create(tfuse_model *model, const tfuse_options *optio
     tfuse_options complete = {0};
     if (!TFUSE_REQUIRE(model) || !TFUSE_REQUIRE(context) || !complete_options(model, options, &complete))
         return tfuse_status_of(false);
+    if (complete.flags & TFUSE_LAST_CONTEXT) model->closed = true;
     tfuse_context *created = create(model, &complete);
     if (created) *context = created;
     return tfuse_status_of(created != NULL);

@@ -1,14 +1,18 @@
 #include "engine/model.h"
 
+#include "engine/limits.h"
 #include "engine/text.h"
 
+#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 typedef struct tfuse_packed {
     struct tfuse_packed *next;
     tfuse_packing key;
-    void *memory;
+    void *memory, *allocation; // the same, but in a slab, which its first user holds
     char layout[];
 } packed;
 
@@ -31,12 +35,28 @@ static bool fill_memory(const tfuse_packing *key, void *memory, tfuse_pack_funct
 }
 
 static void free_packed(packed *entry) {
-    if (entry->memory) entry->key.backend->release(entry->key.device_index, entry->memory);
+    if (entry->allocation) entry->key.backend->release(entry->key.device_index, entry->allocation);
     free(entry);
 }
 
-static packed *find_or_pack(packed **list, const tfuse_packing *key, tfuse_pack_function *fill,
+// On the CPU, all but the smallest models take their memory in slabs, which get huge pages.
+static void find_memory(tfuse_model *model, packed *entry) {
+    enum { LEAST_VALUES = 1 << 18, SLAB_BYTES = 32 << 20, ALIGNMENT = 256 };
+    const tfuse_packing *key = &entry->key;
+    const bool own = key->backend != &tfuse_backend_cpu || model->graph->weight_values < LEAST_VALUES || key->bytes > SLAB_BYTES;
+    const size_t bytes = tfuse_round_up(key->bytes, ALIGNMENT);
+    if (own || bytes > model->slab_bytes)
+        entry->memory = entry->allocation = key->backend->allocate(key->device_index, own ? key->bytes : SLAB_BYTES);
+    else
+        entry->memory = model->slab;
+    if (own || !entry->memory) return;
+    model->slab = (char *)entry->memory + bytes;
+    model->slab_bytes = (entry->allocation ? SLAB_BYTES : model->slab_bytes) - bytes;
+}
+
+static packed *find_or_pack(tfuse_model *model, const tfuse_packing *key, tfuse_pack_function *fill,
                             const void *argument) {
+    packed **list = &model->packed[key->first_node];
     for (packed *entry = *list; entry; entry = entry->next)
         if (same_packing(&entry->key, key)) return entry;
     size_t layout_bytes = strlen(key->layout) + 1;
@@ -44,8 +64,9 @@ static packed *find_or_pack(packed **list, const tfuse_packing *key, tfuse_pack_
     if (!entry) return NULL;
     entry->key = *key;
     entry->key.layout = memcpy(entry->layout, key->layout, layout_bytes);
-    entry->memory = key->backend->allocate(key->device_index, key->bytes);
+    find_memory(model, entry);
     if (!entry->memory || !fill_memory(key, entry->memory, fill, argument)) {
+        model->slab_bytes = 0;
         free_packed(entry);
         return NULL;
     }
@@ -56,9 +77,15 @@ static packed *find_or_pack(packed **list, const tfuse_packing *key, tfuse_pack_
 const void *tfuse_model_pack(tfuse_model *model, const tfuse_packing *packing, tfuse_pack_function *fill,
                              const void *argument) {
     pthread_mutex_lock(&model->lock);
-    const packed *entry = find_or_pack(&model->packed[packing->first_node], packing, fill, argument);
+    const packed *entry = find_or_pack(model, packing, fill, argument);
     pthread_mutex_unlock(&model->lock);
     return entry ? entry->memory : NULL;
+}
+
+void tfuse_model_discard(const tfuse_weight *weight) {
+    const size_t page = (size_t)sysconf(_SC_PAGESIZE), skip = -(uintptr_t)weight->data % page,
+                 bytes = weight->count * sizeof(float);
+    if (bytes >= skip + page) madvise((char *)weight->data + skip, (bytes - skip) / page * page, MADV_DONTNEED);
 }
 
 // ---- Models

@@ -12,6 +12,9 @@ struct tfuse_model {
     atomic_int references;        // the caller's, and one for each context
     pthread_mutex_t lock;         // for `packed`
     struct tfuse_packed **packed; // a list for each node
+    char *slab;  // what is left of the CPU memory that packed weights are cut from
+    size_t slab_bytes;
+    bool closed; // to new contexts, since it may have given up weights
 };
 
 // Which packed copy a step asks for. Layers may share a weight yet differ in what is packed with it, such as
@@ -29,6 +32,9 @@ typedef struct {
 // The model's copy, made with `fill` if it has none yet. It lasts as long as the model. NULL on failure.
 const void *tfuse_model_pack(tfuse_model *model, const tfuse_packing *packing, tfuse_pack_function *fill,
                              const void *argument);
+
+// Gives the system the memory of a weight that will not be read again.
+void tfuse_model_discard(const tfuse_weight *weight);
 
 // What a public call returns for the way that its work ended.
 static inline tfuse_status tfuse_status_of(bool ok) {

@@ -63,6 +63,25 @@ static bool fail_in_step(const tfuse_step *step) {
     return tfuse_fail_in("layer '%s' (%s)", step->node->name, step->node->op->name);
 }
 
+static bool is_read_after(const tfuse_context *context, const tfuse_weight *weight, int step) {
+    const tfuse_graph *whole = context->model->graph;
+    for (int i = 1; i < whole->node_count; i++)
+        if (context->places[i] > step && whole->nodes[i].op == &tfuse_op_conv && whole->nodes[i].conv.weight == weight)
+            return true;
+    return false;
+}
+
+// A CPU step has its own copy of each convolution's weight. A GPU's must stay, for the CPU to take over.
+static void discard_weights(const tfuse_context *context, int step) {
+    const tfuse_graph *whole = context->model->graph;
+    if (context->target.gpu || !(context->options.flags & TFUSE_LAST_CONTEXT)) return;
+    for (int i = 1; i < whole->node_count; i++) {
+        const tfuse_node *node = &whole->nodes[i];
+        if (context->places[i] == step && node->op == &tfuse_op_conv && !is_read_after(context, node->conv.weight, step))
+            tfuse_model_discard(node->conv.weight);
+    }
+}
+
 // A concat whose inputs are written in place has nothing to launch.
 static bool prepare_each(tfuse_context *context, int first, int count) {
     tfuse_step *steps = context->plan.steps;
@@ -70,6 +89,7 @@ static bool prepare_each(tfuse_context *context, int first, int count) {
         context->preparing = i, context->preparing_count = 1;
         if (steps[steps[i].node->inputs[0]].host != i && !choose_kernels(&steps[i], &context->target))
             return fail_in_step(&steps[i]);
+        discard_weights(context, i);
     }
     return true;
 }

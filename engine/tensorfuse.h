@@ -67,7 +67,11 @@ typedef enum { TFUSE_PRECISION_AUTO = 0, TFUSE_PRECISION_FP16 = 1, TFUSE_PRECISI
 enum {
     TFUSE_NO_FUSION = 1,          // run layer by layer, to compare and debug
     TFUSE_IGNORE_ORIENTATION = 2, // do not turn images as their EXIF data says
-    TFUSE_NO_DEPENDENT_LAUNCH = 4 // start no GPU kernel before the previous one has ended
+    TFUSE_NO_DEPENDENT_LAUNCH = 4, // start no GPU kernel before the previous one has ended
+
+    // Promises that no other context of the model is being made, or will be. On the CPU that nearly halves
+    // the memory, since the model gives up each weight once it is packed.
+    TFUSE_LAST_CONTEXT = 8
 };
 
 // Start from `tfuse_options options = {sizeof options};`. Zero is every field's default.

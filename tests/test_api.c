@@ -188,6 +188,31 @@ TEST(api_keeps_apart_layers_that_share_a_weight) {
     tfuse_context_free(context);
 }
 
+TEST(api_last_context_gives_up_weights_only_when_all_their_layers_have_them) {
+    enum { CHANNELS = 528 }; // enough for the packed weights to share a slab
+    sketch s = sketch_begin(CHANNELS, 1, 1, 1);
+    int x = sketch_pointwise(&s, sketch_pointwise(&s, 0, CHANNELS), CHANNELS);
+    s.graph->nodes[2].conv.weight = s.graph->nodes[1].conv.weight;
+    tfuse_graph *graph = sketch_end(&s, x);
+    size_t count = 0;
+    float got[CHANNELS], *input = sketch_values(CHANNELS, 1), *want = sketch_evaluate(graph, input, &count);
+    const tfuse_weight *weight = graph->nodes[1].conv.weight;
+    tfuse_model *model = tfuse_model_adopt(graph);
+    tfuse_options options = {sizeof options, TFUSE_DEVICE_CPU, .threads = 1};
+    tfuse_context *contexts[2] = {0};
+    for (int i = 0; i < 2; i++, options.flags = TFUSE_LAST_CONTEXT | TFUSE_NO_FUSION) {
+        CHECK(tfuse_context_create(model, &options, &contexts[i]) == TFUSE_OK);
+        CHECK((weight->data[weight->count / 2] == 0) == i);
+    }
+    CHECK(failed(try_options(model, (tfuse_options){0}), TFUSE_ERROR_ARGUMENT, "TFUSE_LAST_CONTEXT"));
+    for (int i = 0; i < 2; i++) {
+        CHECK(tfuse_run(contexts[i], input, 1, (float *[]){got}) == TFUSE_OK && relative_error(got, want, count) < 1e-5);
+        tfuse_context_free(contexts[i]);
+    }
+    free(input), free(want);
+    tfuse_model_free(model);
+}
+
 // ---- JSON
 
 static cJSON *parse_and_free(char *json) {

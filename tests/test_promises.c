@@ -99,6 +99,7 @@ TEST(promise_constants) {
         {TFUSE_NO_FUSION, 1},
         {TFUSE_IGNORE_ORIENTATION, 2},
         {TFUSE_NO_DEPENDENT_LAUNCH, 4},
+        {TFUSE_LAST_CONTEXT, 8},
         {TFUSE_RGB, 0},
         {TFUSE_BGR, 1},
         {TFUSE_RGBA, 2},

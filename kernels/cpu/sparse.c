@@ -258,7 +258,8 @@ double tfuse_cpu_sparse_cost(const tfuse_cpu_stage *stage, const tfuse_cpu_kerne
     int run_vectors = tfuse_cpu_divide_up((together - 1) * p.pitch + stage->w, kernels->lanes);
     double vectors = (double)runs * run_vectors,
            tiles = (double)runs * tfuse_cpu_divide_up(run_vectors, TILE);
-    double cycles = vectors * (channels + (double)stage->in_c * p.y.phases * p.x.phases) * TURN_CYCLES;
+    double turned = tfuse_cpu_divide_up(stage->in_c, kernels->lanes) * kernels->lanes; // in whole squares
+    double cycles = vectors * (channels + turned * p.y.phases * p.x.phases) * TURN_CYCLES;
     for (int i = 0; i <= stage->paired; i++) {
         matrix m = matrix_of(&stage[i]);
         double share = i < stage->paired ? 1 : (double)channels / stage[i].c;

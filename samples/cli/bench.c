@@ -61,7 +61,7 @@ static int bench(const command_line *line) {
     tfuse_model *model = open_model(line, false);
     bool ok = model != NULL;
     for (int i = 0; ok && (i == 0 || i < line->batch_count); i++) {
-        tfuse_context *context = open_context(model, line, line->batches[i]);
+        tfuse_context *context = open_context(model, line, line->batches[i], i + 1 >= line->batch_count);
         ok = context && measure(context, line, i == 0) && output_flush();
         tfuse_context_free(context);
     }

@@ -92,7 +92,7 @@ static bool describe(const tfuse_context *context, bool as_json) {
 
 static int inspect(const command_line *line) {
     tfuse_model *model = open_model(line, true);
-    tfuse_context *context = model ? open_context(model, line, line->context.batch) : NULL;
+    tfuse_context *context = model ? open_context(model, line, line->context.batch, true) : NULL;
     int status = context && describe(context, line->json) ? EXIT_SUCCESS : report_failure();
     tfuse_context_free(context);
     tfuse_model_free(model);

@@ -130,10 +130,11 @@ tfuse_model *open_model(const command_line *line, bool for_images) {
     return graph ? tfuse_model_adopt(graph) : NULL;
 }
 
-tfuse_context *open_context(tfuse_model *model, const command_line *line, int batch) {
+tfuse_context *open_context(tfuse_model *model, const command_line *line, int batch, bool last) {
     static bool told;
     tfuse_options options = line->context;
     options.batch = batch;
+    if (last) options.flags |= TFUSE_LAST_CONTEXT;
     tfuse_context *context;
     if (tfuse_context_create(model, &options, &context) != TFUSE_OK) return NULL;
     if (options.device == TFUSE_DEVICE_AUTO && !told) say("running on %s", tfuse_context_device(context));

@@ -20,6 +20,6 @@ tfuse_model *open_model(const command_line *line, bool for_images);
 int class_count(const tfuse_graph *graph);
 
 // With the line's options at this batch. Says which device `auto` took. NULL on failure.
-tfuse_context *open_context(tfuse_model *model, const command_line *line, int batch);
+tfuse_context *open_context(tfuse_model *model, const command_line *line, int batch, bool last);
 
 #endif

@@ -126,7 +126,7 @@ int classify_paths(tfuse_model *model, const command_line *line, const path_sour
                    const result_receiver *receiver) {
     int batch = choose_batch(line, source);
     path_walk *walk = walk_create(source);
-    pipeline run = {walk ? open_context(model, line, batch) : NULL, receiver,
+    pipeline run = {walk ? open_context(model, line, batch, true) : NULL, receiver,
                     .shares_terminal = receiver->prints && isatty(STDOUT_FILENO)};
     int status =
         run.context ? run_pipeline(&run, source, walk, batch, line->context.threads) : report_failure();

@@ -41,7 +41,7 @@ static tfuse_context *context_for(const npy_array *input, const command_line *gi
     }
     tfuse_model *model = tfuse_model_adopt(graph);
     int batch = line.context.batch ? line.context.batch : dims[0] < DEFAULT_BATCH ? dims[0] : DEFAULT_BATCH;
-    tfuse_context *context = model ? open_context(model, &line, batch) : NULL;
+    tfuse_context *context = model ? open_context(model, &line, batch, true) : NULL;
     tfuse_model_free(model);
     return context;
 }
