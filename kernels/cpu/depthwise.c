@@ -23,6 +23,13 @@ void tfuse_cpu_depthwise_pack(const tfuse_cpu_stage *stage, const tfuse_cpu_kern
     }
 }
 
+static bool runs_in_pairs(const tfuse_cpu_stage *stage, const tfuse_cpu_kernels *kernels) {
+    const tfuse_window *window = &stage->window;
+    int size = window->size[0];
+    return kernels->pairs_rows && stage->in_c == stage->groups && (size == 3 || size == 5 || size == 7) && window->size[1] == size &&
+           window->stride[0] * window->stride[1] == 1 && window->dilation[0] * window->dilation[1] == 1;
+}
+
 // Terms of the output are made one after another. Terms of the input are summed as further rows of the
 // window.
 void tfuse_cpu_depthwise_run(const tfuse_cpu_stage *stage, const tfuse_cpu_piece *piece) {
@@ -33,8 +40,10 @@ void tfuse_cpu_depthwise_run(const tfuse_cpu_stage *stage, const tfuse_cpu_piece
     const float *rows[TFUSE_CPU_TALLEST_DEPTHWISE];
     const float *weights = stage->weights + (size_t)piece->first_channel * (1 + tfuse_cpu_fan_in(stage));
     tfuse_cpu_depthwise job = {rows, piece->input.pitch, stage->in_w, stage->w, &window};
-    for (int row = 0; row < piece->rows; row++) {
-        for (int tap = 0; tap < height; tap++) {
+    bool pairs = runs_in_pairs(stage, kernels);
+    for (int row = 0; row < piece->rows; row += 1 + job.two_rows) {
+        job.two_rows = pairs && row + 1 < piece->rows;
+        for (int tap = 0; tap < height + job.two_rows; tap++) {
             int y = (piece->first_row + row) * window.stride[0] - window.pad[0] + tap * window.dilation[0];
             rows[tap] =
                 y < 0 || y >= stage->in_h ? NULL : tfuse_cpu_view_at(&piece->input, y, piece->first_channel);
@@ -52,7 +61,8 @@ void tfuse_cpu_depthwise_run(const tfuse_cpu_stage *stage, const tfuse_cpu_piece
 
 double tfuse_cpu_depthwise_cost(const tfuse_cpu_stage *stage, const tfuse_cpu_kernels *kernels, int rows,
                                 int channels) {
-    enum { STORE_CYCLES = 3, ROW_CYCLES = 60 };
+    enum { PASS_CYCLES = 3, ROW_CYCLES = 60 };
     double vectors = (double)stage->w * tfuse_cpu_divide_up(channels, kernels->lanes);
-    return rows * (vectors * (tfuse_cpu_fan_in(stage) / 2.0 + STORE_CYCLES) + ROW_CYCLES);
+    int passes = runs_in_pairs(stage, kernels) ? tfuse_cpu_divide_up(rows, 2) : rows;
+    return rows * vectors * tfuse_cpu_fan_in(stage) / 2.0 + passes * (vectors * PASS_CYCLES + ROW_CYCLES);
 }

@@ -38,14 +38,15 @@ typedef struct {
     tfuse_cpu_sink sink;
 } tfuse_cpu_dense;
 
-// One row of a depthwise convolution's output.
+// One or two rows of a depthwise convolution's output.
 typedef struct {
-    const float *const *rows; // the input under each row of the window; NULL in the padding
+    const float *const *rows; // the input under each row of the window, and the second's last; NULL in the padding
     size_t pitch;
     int w, pixels;
     const tfuse_window *window;
     const float *weights; // [vector of channels][bias, then each tap][lanes]
     tfuse_cpu_sink sink;
+    bool two_rows;
 } tfuse_cpu_depthwise;
 
 // One tile of pixels through a sparse matrix. Here lanes are pixels, and each channel has its own plane.
@@ -83,6 +84,7 @@ typedef struct {
     int lanes;
     int panel_vectors; // the usual width of a panel of dense weights
     int last_vectors;  // the most for the last panel
+    bool pairs_rows;   // `depthwise` takes two rows of a square window of 3, 5 or 7, at stride 1
 
     void (*dense)(const tfuse_cpu_dense *job);
     void (*depthwise)(const tfuse_cpu_depthwise *job);

@@ -134,7 +134,8 @@ static void try_strips(choice *c, const tfuse_cpu_pipeline *pipeline, choice *be
     const tfuse_cpu_stage *tail = &c->stages[c->chain.count - 1];
     double tasks = (double)(c->chain.image_rows ? 1 : pipeline->batch) * c->chain.bands * c->chain.parts;
     int rows = tfuse_cpu_divide_up(tail->h, c->chain.bands);
-    int tile = tail->w == 1 ? TFUSE_CPU_SPARSE_TILE * pipeline->machine.kernels->lanes : 1;
+    const tfuse_cpu_kernels *kernels = pipeline->machine.kernels;
+    int tile = tail->w == 1 ? TFUSE_CPU_SPARSE_TILE * kernels->lanes : 1 + kernels->pairs_rows;
     for (int strips = 1, tried = 0; tried != 1; strips += (strips + 3) / 4) {
         tried = tfuse_cpu_divide_up(rows, strips);
         c->chain.strip = tried > tile ? tfuse_cpu_min(tfuse_cpu_divide_up(tried, tile) * tile, rows) : tried;

@@ -9,6 +9,8 @@
 
 #define LOG2_E 1.44269504F
 
+enum { RUN_VECTORS = 4, RUN = RUN_VECTORS * LANES }; // independent results, to cover each other's latency
+
 INLINE vec clamp(vec x, float least, float most) {
     return vec_min(vec_all(most), vec_max(vec_all(least), x));
 }
@@ -78,6 +80,13 @@ INLINE void activate_as(const tfuse_cpu_sink *sink, size_t first, size_t pixels,
     if (count == pitch) count *= pixels, pixels = 1;
     for (; pixels; pixels--, x += pitch) {
         size_t i = 0;
+        for (; i + RUN <= count; i += RUN) {
+            vec run[RUN_VECTORS];
+            UNROLL
+            for (int v = 0; v < RUN_VECTORS; v++) run[v] = activate(vec_load(x + i + v * LANES), kind, alpha, beta);
+            UNROLL
+            for (int v = 0; v < RUN_VECTORS; v++) vec_store(x + i + v * LANES, run[v]);
+        }
         for (; i + LANES <= count; i += LANES) vec_store(x + i, activate(vec_load(x + i), kind, alpha, beta));
         int left = (int)(count - i);
         if (left) vec_store_few(x + i, activate(vec_load_few(x + i, left), kind, alpha, beta), left);

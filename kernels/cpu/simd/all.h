@@ -23,7 +23,7 @@ KERNEL double saturate(int steps) {
 
 #define KERNEL_TABLE(name)                                                                                   \
     {                                                                                                        \
-        name, LANES, PANEL_VECTORS, LAST_VECTORS, dense, depthwise, sparse, map, reduce, normalise,          \
+        name, LANES, PANEL_VECTORS, LAST_VECTORS, DEPTHWISE_PAIRS, dense, depthwise, sparse, map, reduce, normalise,          \
             to_planes, from_planes, saturate                                                                 \
     }
 

@@ -4,8 +4,6 @@
 
 #include "kernels/cpu/simd/activation.h"
 
-enum { RUN_VECTORS = 4, RUN = RUN_VECTORS * LANES }; // independent sums, to cover an addition's latency
-
 INLINE void map_vectors(const tfuse_cpu_map *job, size_t pixel, int c, int left, const int vectors) {
     vec x[RUN_VECTORS];
     UNROLL
