@@ -28,7 +28,9 @@ static bool copy_options(const tfuse_options *given, tfuse_options *options) {
 }
 
 static bool complete_options(const tfuse_model *model, const tfuse_options *given, tfuse_options *options) {
-    enum { FLAGS = TFUSE_NO_FUSION | TFUSE_IGNORE_ORIENTATION | TFUSE_NO_DEPENDENT_LAUNCH | TFUSE_LAST_CONTEXT };
+    enum {
+        FLAGS = TFUSE_NO_FUSION | TFUSE_IGNORE_ORIENTATION | TFUSE_NO_DEPENDENT_LAUNCH | TFUSE_LAST_CONTEXT
+    };
     if (given && !copy_options(given, options)) return false;
     if ((unsigned)options->device > TFUSE_DEVICE_CUDA)
         return tfuse_fail(TFUSE_FAULT_ARGUMENT, "device is %d, which is no tfuse_device_kind",

@@ -43,10 +43,12 @@ static void free_packed(packed *entry) {
 static void find_memory(tfuse_model *model, packed *entry) {
     enum { LEAST_VALUES = 1 << 18, SLAB_BYTES = 32 << 20, ALIGNMENT = 256 };
     const tfuse_packing *key = &entry->key;
-    const bool own = key->backend != &tfuse_backend_cpu || model->graph->weight_values < LEAST_VALUES || key->bytes > SLAB_BYTES;
+    const bool own = key->backend != &tfuse_backend_cpu || model->graph->weight_values < LEAST_VALUES ||
+                     key->bytes > SLAB_BYTES;
     const size_t bytes = tfuse_round_up(key->bytes, ALIGNMENT);
     if (own || bytes > model->slab_bytes)
-        entry->memory = entry->allocation = key->backend->allocate(key->device_index, own ? key->bytes : SLAB_BYTES);
+        entry->memory = entry->allocation =
+            key->backend->allocate(key->device_index, own ? key->bytes : SLAB_BYTES);
     else
         entry->memory = model->slab;
     if (own || !entry->memory) return;
@@ -85,7 +87,8 @@ const void *tfuse_model_pack(tfuse_model *model, const tfuse_packing *packing, t
 void tfuse_model_discard(const tfuse_weight *weight) {
     const size_t page = (size_t)sysconf(_SC_PAGESIZE), skip = -(uintptr_t)weight->data % page,
                  bytes = weight->count * sizeof(float);
-    if (bytes >= skip + page) madvise((char *)weight->data + skip, (bytes - skip) / page * page, MADV_DONTNEED);
+    if (bytes >= skip + page)
+        madvise((char *)weight->data + skip, (bytes - skip) / page * page, MADV_DONTNEED);
 }
 
 // ---- Models

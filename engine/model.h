@@ -12,7 +12,7 @@ struct tfuse_model {
     atomic_int references;        // the caller's, and one for each context
     pthread_mutex_t lock;         // for `packed`
     struct tfuse_packed **packed; // a list for each node
-    char *slab;  // what is left of the CPU memory that packed weights are cut from
+    char *slab;                   // what is left of the CPU memory that packed weights are cut from
     size_t slab_bytes;
     bool closed; // to new contexts, since it may have given up weights
 };

@@ -66,7 +66,8 @@ static bool fail_in_step(const tfuse_step *step) {
 static bool is_read_after(const tfuse_context *context, const tfuse_weight *weight, int step) {
     const tfuse_graph *whole = context->model->graph;
     for (int i = 1; i < whole->node_count; i++)
-        if (context->places[i] > step && whole->nodes[i].op == &tfuse_op_conv && whole->nodes[i].conv.weight == weight)
+        if (context->places[i] > step && whole->nodes[i].op == &tfuse_op_conv &&
+            whole->nodes[i].conv.weight == weight)
             return true;
     return false;
 }
@@ -77,7 +78,8 @@ static void discard_weights(const tfuse_context *context, int step) {
     if (context->target.gpu || !(context->options.flags & TFUSE_LAST_CONTEXT)) return;
     for (int i = 1; i < whole->node_count; i++) {
         const tfuse_node *node = &whole->nodes[i];
-        if (context->places[i] == step && node->op == &tfuse_op_conv && !is_read_after(context, node->conv.weight, step))
+        if (context->places[i] == step && node->op == &tfuse_op_conv &&
+            !is_read_after(context, node->conv.weight, step))
             tfuse_model_discard(node->conv.weight);
     }
 }

@@ -65,8 +65,8 @@ typedef enum { TFUSE_DEVICE_AUTO = 0, TFUSE_DEVICE_CPU = 1, TFUSE_DEVICE_CUDA = 
 typedef enum { TFUSE_PRECISION_AUTO = 0, TFUSE_PRECISION_FP16 = 1, TFUSE_PRECISION_FP32 = 2 } tfuse_precision;
 
 enum {
-    TFUSE_NO_FUSION = 1,          // run layer by layer, to compare and debug
-    TFUSE_IGNORE_ORIENTATION = 2, // do not turn images as their EXIF data says
+    TFUSE_NO_FUSION = 1,           // run layer by layer, to compare and debug
+    TFUSE_IGNORE_ORIENTATION = 2,  // do not turn images as their EXIF data says
     TFUSE_NO_DEPENDENT_LAUNCH = 4, // start no GPU kernel before the previous one has ended
 
     // Promises that no other context of the model is being made, or will be. On the CPU that nearly halves

@@ -206,7 +206,8 @@ TEST(api_last_context_gives_up_weights_only_when_all_their_layers_have_them) {
     }
     CHECK(failed(try_options(model, (tfuse_options){0}), TFUSE_ERROR_ARGUMENT, "TFUSE_LAST_CONTEXT"));
     for (int i = 0; i < 2; i++) {
-        CHECK(tfuse_run(contexts[i], input, 1, (float *[]){got}) == TFUSE_OK && relative_error(got, want, count) < 1e-5);
+        CHECK(tfuse_run(contexts[i], input, 1, (float *[]){got}) == TFUSE_OK &&
+              relative_error(got, want, count) < 1e-5);
         tfuse_context_free(contexts[i]);
     }
     free(input), free(want);

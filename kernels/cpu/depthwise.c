@@ -26,8 +26,9 @@ void tfuse_cpu_depthwise_pack(const tfuse_cpu_stage *stage, const tfuse_cpu_kern
 static bool runs_in_pairs(const tfuse_cpu_stage *stage, const tfuse_cpu_kernels *kernels) {
     const tfuse_window *window = &stage->window;
     int size = window->size[0];
-    return kernels->pairs_rows && stage->in_c == stage->groups && (size == 3 || size == 5 || size == 7) && window->size[1] == size &&
-           window->stride[0] * window->stride[1] == 1 && window->dilation[0] * window->dilation[1] == 1;
+    return kernels->pairs_rows && stage->in_c == stage->groups && (size == 3 || size == 5 || size == 7) &&
+           window->size[1] == size && window->stride[0] * window->stride[1] == 1 &&
+           window->dilation[0] * window->dilation[1] == 1;
 }
 
 // Terms of the output are made one after another. Terms of the input are summed as further rows of the

@@ -40,7 +40,8 @@ typedef struct {
 
 // One or two rows of a depthwise convolution's output.
 typedef struct {
-    const float *const *rows; // the input under each row of the window, and the second's last; NULL in the padding
+    const float *const
+        *rows; // the input under each row of the window, and the second's last; NULL in the padding
     size_t pitch;
     int w, pixels;
     const tfuse_window *window;

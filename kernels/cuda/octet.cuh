@@ -55,11 +55,14 @@ DEVICE Octet load(const float *address) {
     return {{a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}};
 }
 
-DEVICE Octet load(const Half *address) {
-    uint4 pairs = *reinterpret_cast<const uint4 *>(address);
+DEVICE Octet unpack(uint4 pairs) {
     float2 a = unpack_halves(pairs.x), b = unpack_halves(pairs.y);
     float2 c = unpack_halves(pairs.z), d = unpack_halves(pairs.w);
     return {{a.x, a.y, b.x, b.y, c.x, c.y, d.x, d.y}};
+}
+
+DEVICE Octet load(const Half *address) {
+    return unpack(*reinterpret_cast<const uint4 *>(address));
 }
 
 // Per-channel weights, which may be absent.

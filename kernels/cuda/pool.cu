@@ -57,6 +57,38 @@ template <Statistic STATISTIC> struct Pool {
     }
 };
 
+// The usual case: the maximum of 3 x 3 halves, which stay packed. A tap outside the map moves to its edge,
+// which the window also covers, so all nine loads are in flight at once.
+struct MaximumOfNine {
+    tfuse_tensor input, output;
+    tfuse_window window;
+
+    template <class T> DEVICE Octet compute(unsigned pixel, int channel) const {
+        Position at = position_of(output, pixel);
+        int top = at.y * window.stride[0] - window.pad[0], left = at.x * window.stride[1] - window.pad[1];
+        uint4 most = {};
+        UNROLL
+        for (int i = 0; i < 9; i++) {
+            Position tap = {at.image, min(max(top + i / 3, 0), input.h - 1),
+                            min(max(left + i % 3, 0), input.w - 1)};
+            uint4 x = *reinterpret_cast<const uint4 *>(address_of<T>(input, pixel_at(input, tap), channel));
+            most = i ? make_uint4(max_halves(most.x, x.x), max_halves(most.y, x.y), max_halves(most.z, x.z),
+                                  max_halves(most.w, x.w))
+                     : x;
+        }
+        return unpack(most);
+    }
+};
+
+bool is_nine_in_map(const tfuse_window *window, const tfuse_tensor *input, const tfuse_tensor *output) {
+    const int inputs[2] = {input->h, input->w}, outputs[2] = {output->h, output->w};
+    for (int axis = 0; axis < 2; axis++)
+        if (window->size[axis] != 3 || window->dilation[axis] != 1 || window->pad[axis] > 2 ||
+            (outputs[axis] - 1) * window->stride[axis] - window->pad[axis] >= inputs[axis])
+            return false;
+    return true;
+}
+
 // ---- Whole maps. A thread block takes a few octets of every pixel of one image. Its threads form rows of
 // `columns` lanes, and the rows deal the pixels out. The shape alone fixes the order of the sums.
 
@@ -132,6 +164,10 @@ int tfuse_cuda_pool(const tfuse_cuda_queue *queue, bool half, const tfuse_tensor
                     const tfuse_tensor *output, const tfuse_window *window, bool maximum,
                     bool count_padding) {
     if (tfuse_tensor_pixels(input) > INT_MAX) return TFUSE_CUDA_TOO_LARGE;
+    if (maximum && half && is_nine_in_map(window, input, output))
+        return launch_threads(map_octets<Half, MaximumOfNine>,
+                              tfuse_tensor_pixels(output) * (output->pitch / 8), queue,
+                              MaximumOfNine{*input, *output, *window});
     return maximum ? launch_map(queue, half, Pool<MAXIMUM>{*input, *output, *window, false})
                    : launch_map(queue, half, Pool<MEAN>{*input, *output, *window, count_padding});
 }

@@ -154,11 +154,17 @@ DEVICE float2 unpack_halves(uint32_t pair) {
     return __half22float2(*reinterpret_cast<const __half2 *>(&pair));
 }
 
-// NaN if either is.
+// These two give NaN if either is.
 DEVICE uint32_t min_halves(uint32_t a, uint32_t b) {
     uint32_t least;
     asm("min.NaN.f16x2 %0,%1,%2;" : "=r"(least) : "r"(a), "r"(b));
     return least;
+}
+
+DEVICE uint32_t max_halves(uint32_t a, uint32_t b) {
+    uint32_t most;
+    asm("max.NaN.f16x2 %0,%1,%2;" : "=r"(most) : "r"(a), "r"(b));
+    return most;
 }
 
 // a b + c

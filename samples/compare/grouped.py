@@ -69,7 +69,7 @@ class Data:
         self.inputs = [self.matrix[: p.rows, : p.inputs] for p in products]
         self.weights = [seeded.noise(f"weights {i}", p.outputs, p.inputs) / 8 for i, p in enumerate(products)]
         self.biases = [seeded.noise(f"bias {i}", p.outputs) for i, p in enumerate(products)]
-        self.results: list[Floats] = [x @ w.T for x, w in zip(self.inputs, self.weights, strict=True)]
+        self.results: list[Any] = [x @ w.T for x, w in zip(self.inputs, self.weights, strict=True)]
 
 
 def check(side: str, got: Any, want: Floats) -> None:
@@ -127,6 +127,7 @@ class Cublas:
     HALF, FLOAT_SUMS, PLAIN, TRANSPOSED = 2, 68, 0, 1
 
     def __init__(self) -> None:
+        torch.zeros(1, device="cuda")
         torch.cuda.current_blas_handle()
         self.library = ctypes.CDLL(f"libcublas.so.{str(torch.version.cuda).split('.')[0]}")
 

@@ -83,7 +83,8 @@ INLINE void activate_as(const tfuse_cpu_sink *sink, size_t first, size_t pixels,
         for (; i + RUN <= count; i += RUN) {
             vec run[RUN_VECTORS];
             UNROLL
-            for (int v = 0; v < RUN_VECTORS; v++) run[v] = activate(vec_load(x + i + v * LANES), kind, alpha, beta);
+            for (int v = 0; v < RUN_VECTORS; v++)
+                run[v] = activate(vec_load(x + i + v * LANES), kind, alpha, beta);
             UNROLL
             for (int v = 0; v < RUN_VECTORS; v++) vec_store(x + i + v * LANES, run[v]);
         }

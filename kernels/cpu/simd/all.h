@@ -23,8 +23,8 @@ KERNEL double saturate(int steps) {
 
 #define KERNEL_TABLE(name)                                                                                   \
     {                                                                                                        \
-        name, LANES, PANEL_VECTORS, LAST_VECTORS, DEPTHWISE_PAIRS, dense, depthwise, sparse, map, reduce, normalise,          \
-            to_planes, from_planes, saturate                                                                 \
+        name, LANES, PANEL_VECTORS, LAST_VECTORS, DEPTHWISE_PAIRS, dense, depthwise, sparse, map, reduce,    \
+            normalise, to_planes, from_planes, saturate                                                      \
     }
 
 #endif

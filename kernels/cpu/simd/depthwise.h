@@ -1,5 +1,5 @@
-// Depthwise convolution. A tile is seven neighbouring pixels, of one or two rows, by one vector of channels: it loads each input
-// vector once, and adds it to every pixel whose window covers it.
+// Depthwise convolution. A tile is seven neighbouring pixels, of one or two rows, by one vector of channels:
+// it loads each input vector once, and adds it to every pixel whose window covers it.
 #ifndef TFUSE_KERNELS_CPU_SIMD_DEPTHWISE_H
 #define TFUSE_KERNELS_CPU_SIMD_DEPTHWISE_H
 
@@ -8,10 +8,12 @@
 // Seven sums, a row of up to seven weights and an input fit 16 registers, and two rows of each fit 32.
 enum { DEPTHWISE_PIXELS = 7, DEPTHWISE_WIDEST = 7, DEPTHWISE_PAIRS = REGISTERS == 32 };
 
-// Adds one row of input to the tile's rows from `first` to `last`. `weights` are for the tile's row 0, and each
-// row further down meets the filter one row higher. Bit i of `columns` says that input column i is in the map.
-INLINE void depthwise_add(vec *sums, const float *row, ptrdiff_t corner, ptrdiff_t pitch, const float *weights, uint32_t columns,
-                          int left, const int first, const int last, const int size, const int stride) {
+// Adds one row of input to the tile's rows from `first` to `last`. `weights` are for the tile's row 0, and
+// each row further down meets the filter one row higher. Bit i of `columns` says that input column i is in
+// the map.
+INLINE void depthwise_add(vec *sums, const float *row, ptrdiff_t corner, ptrdiff_t pitch,
+                          const float *weights, uint32_t columns, int left, const int first, const int last,
+                          const int size, const int stride) {
     if (!row) return;
     row += corner;
     vec taps[2][DEPTHWISE_WIDEST];
@@ -44,16 +46,22 @@ INLINE void depthwise_tile(const tfuse_cpu_depthwise *job, int pixel, int channe
 
     ptrdiff_t pitch = (ptrdiff_t)job->pitch,
               corner = (pixel * stride - job->window->pad[1]) * pitch + channel;
-    if (rows == 2) depthwise_add(sums, job->rows[0], corner, pitch, weights, columns, left, 0, 0, size, stride);
+    if (rows == 2)
+        depthwise_add(sums, job->rows[0], corner, pitch, weights, columns, left, 0, 0, size, stride);
     for (int y = rows - 1; y < height; y++)
-        depthwise_add(sums, job->rows[y], corner, pitch, weights + y * size * LANES, columns, left, 0, rows - 1, size, stride);
-    if (rows == 2) depthwise_add(sums, job->rows[size], corner, pitch, weights + size * size * LANES, columns, left, 1, 1, size, stride);
+        depthwise_add(sums, job->rows[y], corner, pitch, weights + y * size * LANES, columns, left, 0,
+                      rows - 1, size, stride);
+    if (rows == 2)
+        depthwise_add(sums, job->rows[size], corner, pitch, weights + size * size * LANES, columns, left, 1,
+                      1, size, stride);
     UNROLL
     for (int r = 0; r < rows; r++)
-        store_tile(&job->sink, pixel + r * job->pixels, channel, sums + r * DEPTHWISE_PIXELS, DEPTHWISE_PIXELS, 1, kept, left);
+        store_tile(&job->sink, pixel + r * job->pixels, channel, sums + r * DEPTHWISE_PIXELS,
+                   DEPTHWISE_PIXELS, 1, kept, left);
 }
 
-INLINE void depthwise_rows(const tfuse_cpu_depthwise *shared, const int size, const int stride, const int rows) {
+INLINE void depthwise_rows(const tfuse_cpu_depthwise *shared, const int size, const int stride,
+                           const int rows) {
     const tfuse_cpu_depthwise copy = *shared, *job = &copy; // a copy stays in registers across stores
     const int span = (DEPTHWISE_PIXELS - 1) * stride + size;
     const uint32_t all = (1U << span) - 1;
@@ -100,7 +108,10 @@ KERNEL void depthwise_any(const tfuse_cpu_depthwise *job) {
 #define DEPTHWISE_SHAPES(X) X(3, 1) X(3, 2) X(5, 1) X(5, 2) X(7, 1) X(7, 2)
 #define DEPTHWISE_SHAPE(size, stride)                                                                        \
     KERNEL void depthwise_##size##_##stride(const tfuse_cpu_depthwise *job) {                                \
-        if (DEPTHWISE_PAIRS && (stride) == 1 && job->two_rows) depthwise_rows(job, size, stride, 2); else depthwise_rows(job, size, stride, 1);                                                                    \
+        if (DEPTHWISE_PAIRS && (stride) == 1 && job->two_rows)                                               \
+            depthwise_rows(job, size, stride, 2);                                                            \
+        else                                                                                                 \
+            depthwise_rows(job, size, stride, 1);                                                            \
     }
 #define DEPTHWISE_CHOICE(width, step)                                                                        \
     if (window->size[1] == (width) && window->stride[1] == (step) && window->dilation[1] == 1)               \

@@ -7,26 +7,26 @@
 // In nanoseconds, as `tune fit-bundles` prints them from timings on an H100.
 // A `work` is time for which a multiprocessor is busy, and a `wait` is one warp's latency.
 #define TFUSE_BUNDLE_COSTS(X)                                                                                \
-    X(launch, 1100)                                                                                          \
-    X(early_launch, 700)                                                                                     \
-    X(block_work, 100)                                                                                       \
-    X(window_work, 40)                                                                                       \
-    X(mma_work, 3)                                                                                           \
-    X(pixels_work, 10)                                                                                       \
-    X(weights_work, 5)                                                                                       \
-    X(result_work, 4)                                                                                        \
-    X(part_work, 4)                                                                                          \
-    X(l2_byte, 0.015)                                                                                        \
-    X(overlap_share, 0.15)                                                                                   \
-    X(block_wait, 700)                                                                                       \
-    X(fetch_wait, 240)                                                                                       \
-    X(stride_wait, 30)                                                                                       \
-    X(mma_wait, 30)                                                                                          \
-    X(result_wait, 70)                                                                                       \
-    X(part_wait, 25)                                                                                         \
-    X(waiting_share, 0.4)                                                                                    \
-    X(whole_turns, 0.5)                                                                                      \
-    X(tail_share, 1)
+    X(launch, 17.2)                                                                                          \
+    X(early_launch, 442)                                                                                     \
+    X(block_work, 440)                                                                                       \
+    X(window_work, 157)                                                                                      \
+    X(mma_work, 3.51)                                                                                        \
+    X(pixels_work, 12.4)                                                                                     \
+    X(weights_work, 0.0299)                                                                                  \
+    X(result_work, 6.52)                                                                                     \
+    X(part_work, 0.065)                                                                                      \
+    X(l2_byte, 0.00782)                                                                                      \
+    X(overlap_share, 0.0699)                                                                                 \
+    X(block_wait, 68.6)                                                                                      \
+    X(fetch_wait, 97.8)                                                                                      \
+    X(stride_wait, 163)                                                                                      \
+    X(mma_wait, 38.7)                                                                                        \
+    X(result_wait, 144)                                                                                      \
+    X(part_wait, 4.65)                                                                                       \
+    X(waiting_share, 0.447)                                                                                  \
+    X(whole_turns, 0.609)                                                                                    \
+    X(tail_share, 0.71)
 
 typedef struct {
 #define TFUSE_BUNDLE_COST_FIELD(name, value) double name;

@@ -175,6 +175,11 @@ inline uint32_t min_halves(uint32_t a, uint32_t b) {
     return pack_halves(least(x.x, y.x), least(x.y, y.y));
 }
 
+inline uint32_t max_halves(uint32_t a, uint32_t b) {
+    constexpr uint32_t SIGNS = 0x80008000;
+    return min_halves(a ^ SIGNS, b ^ SIGNS) ^ SIGNS;
+}
+
 // The product of two halves is exact as a float.
 inline uint32_t fma_halves(uint32_t a, uint32_t b, uint32_t c) {
     float2 x = unpack_halves(a), y = unpack_halves(b), z = unpack_halves(c);
