@@ -48,7 +48,7 @@ expect devices_old_driver 'driver is too old' "$work/old"
 
 if [ "$has_gpu" = 0 ]; then
     mock empty 'int nothing;' libcublasLt.so.12 libcublasLt.so.13 libcublasLt.so.14
-    expect devices_no_cublas 'cuBLASLt' "$work/empty"
+    expect devices_no_cublas 'install cuBLAS' "$work/empty"
 else
     echo "skip devices_no_cublas: no GPU"
 fi
