@@ -10,9 +10,15 @@ typedef struct {
     tfuse_graph *graph; // borrows the model's weights
     tfuse_step *steps;  // one per node; steps[0] is the input and has no launches
     int batch;
+    int lanes; // 2 if the halves of a full batch can run side by side, else 1
     void *arena;
-    size_t arena_bytes;
+    size_t arena_bytes, front_bytes, value_bytes;
+    struct tfuse_offsets *offsets; // of each step's memory
 } tfuse_plan;
+
+// Points the steps at a lane's images and memory, or back at the whole batch.
+enum { TFUSE_WHOLE_BATCH = -1 };
+void tfuse_plan_enter_lane(tfuse_plan *plan, int lane);
 
 // Runs every launch in order on the first `batch` images of the input.
 bool tfuse_plan_run(tfuse_plan *plan, const tfuse_runner *runner, int batch);
@@ -49,6 +55,9 @@ typedef struct {
 
     // The pitch of a node's output.
     int (*pitch)(const tfuse_graph *graph, int node, const tfuse_target *target);
+
+    // For a plan that has its launches. NULL means never.
+    bool (*gains_from_lanes)(const tfuse_device *device, const tfuse_plan *plan);
 
     // Takes the finished plan, and allocates whatever runs will need. Adds that to *bytes.
     bool (*attach)(tfuse_device *device, tfuse_plan *plan, size_t *bytes);

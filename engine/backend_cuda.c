@@ -49,14 +49,22 @@ static void end_preparation(tfuse_device *device) {
     device->preparing = false;
 }
 
+int tfuse_cuda_wait(const tfuse_device *device) {
+    int second = device->second_stream ? tfuse_cuda_stream_wait(device->second_stream) : 0;
+    int first = tfuse_cuda_stream_wait(device->queue.stream);
+    return first ? first : second;
+}
+
 static void close_cuda(tfuse_device *device) {
     if (!device) return;
     end_preparation(device);
     tfuse_cuda_visit visit;
     if (device->queue.stream && tfuse_cuda_enter(device->gpu.index, &visit) == 0) {
-        tfuse_cuda_stream_wait(device->queue.stream);
-        tfuse_cuda_graph_destroy(device->graph);
-        tfuse_cuda_stream_destroy(device->queue.stream);
+        tfuse_cuda_wait(device);
+        for (int lane = 0; lane < 2; lane++) {
+            tfuse_cuda_graph_destroy(device->graphs[lane]);
+            tfuse_cuda_stream_destroy(tfuse_cuda_lane(device, lane).stream);
+        }
         tfuse_cuda_release(device->gpu.index, device->blas.workspace);
         tfuse_cuda_release_pinned(device->staged_input);
         tfuse_cuda_release_pinned(device->staged_outputs);
@@ -133,23 +141,47 @@ static int pitch(const tfuse_graph *graph, int node, const tfuse_target *target)
 
 // ---- The plan
 
-bool tfuse_cuda_finish_capture(const tfuse_device *device, bool launched, void **graph) {
-    int code = tfuse_cuda_capture_end(device->queue.stream, graph);
+bool tfuse_cuda_finish_capture(void *stream, bool launched, void **graph) {
+    int code = tfuse_cuda_capture_end(stream, graph);
     if (launched) return tfuse_cuda_check(code) || tfuse_fail_in("making a CUDA graph");
     tfuse_cuda_graph_destroy(*graph);
     *graph = NULL;
     return false;
 }
 
+// A launch leaves multiprocessors idle as it starts and ends, which the other lane's launches then fill. That
+// needs many launches of many thread blocks. cuBLASLt's kernels keep the whole card to themselves.
+static bool gains_from_lanes(const tfuse_device *device, const tfuse_plan *plan) {
+    enum { LEAST_BATCH = 32, LEAST_LAUNCHES = 8 };
+    int launches = 0;
+    double macs = 0;
+    for (const tfuse_step *step = plan->steps; step < plan->steps + plan->graph->node_count; step++)
+        for (int i = 0; i < step->launch_count; i++) launches++, macs += step->launches[i].macs;
+    return plan->batch >= LEAST_BATCH && launches >= LEAST_LAUNCHES && 2 * device->blas.macs < macs;
+}
+
+bool tfuse_cuda_launch_lane(const tfuse_device *device, int lane) {
+    tfuse_plan *plan = device->plan;
+    const tfuse_cuda_queue queue = tfuse_cuda_lane(device, lane);
+    tfuse_plan_enter_lane(plan, lane);
+    bool ok = tfuse_plan_run(plan, &(tfuse_runner){.queue = &queue}, plan->batch / plan->lanes);
+    tfuse_plan_enter_lane(plan, TFUSE_WHOLE_BATCH);
+    return ok;
+}
+
 // One pass of plain launches comes first. It loads every kernel, which may wait for the device and so must
 // not happen in a caller's capture or in the middle of a run.
 static bool capture_plan(tfuse_device *device) {
     tfuse_plan *plan = device->plan;
-    tfuse_runner runner = {.queue = &device->queue};
-    return tfuse_plan_run(plan, &runner, plan->batch) &&
-           tfuse_cuda_check(tfuse_cuda_stream_wait(device->queue.stream)) &&
-           tfuse_cuda_check(tfuse_cuda_capture_begin(device->queue.stream)) &&
-           tfuse_cuda_finish_capture(device, tfuse_plan_run(plan, &runner, plan->batch), &device->graph);
+    bool ok = tfuse_plan_run(plan, &(tfuse_runner){.queue = &device->queue}, plan->batch) &&
+              tfuse_cuda_check(tfuse_cuda_wait(device)) &&
+              (plan->lanes == 1 || tfuse_cuda_check(tfuse_cuda_stream_create(&device->second_stream)));
+    for (int lane = 0; ok && lane < plan->lanes; lane++) {
+        void *stream = tfuse_cuda_lane(device, lane).stream;
+        ok = tfuse_cuda_check(tfuse_cuda_capture_begin(stream)) &&
+             tfuse_cuda_finish_capture(stream, tfuse_cuda_launch_lane(device, lane), &device->graphs[lane]);
+    }
+    return ok;
 }
 
 static bool attach(tfuse_device *device, tfuse_plan *plan, size_t *bytes) {
@@ -170,6 +202,7 @@ const tfuse_backend tfuse_backend_cuda = {
     .release = release,
     .upload = upload,
     .pitch = pitch,
+    .gains_from_lanes = gains_from_lanes,
     .attach = attach,
     .run = tfuse_cuda_run,
     .enqueue = tfuse_cuda_enqueue,

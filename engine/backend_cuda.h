@@ -18,7 +18,8 @@ struct tfuse_device {
     tfuse_cuda_visit preparation;
 
     tfuse_plan *plan;
-    void *graph; // every launch of the plan, at its full batch
+    void *graphs[2];     // for each lane, every launch of the plan on its share of a full batch
+    void *second_stream; // if there are two
 
     // Pinned host memory, which kernels read and write across the bus.
     unsigned char *staged_input;
@@ -27,6 +28,18 @@ struct tfuse_device {
     int threads;                    // the caller's limit, or 0
     struct tfuse_cpu_pool *copiers; // NULL where batches are small
 };
+
+// Where a lane's launches go.
+static inline tfuse_cuda_queue tfuse_cuda_lane(const tfuse_device *device, int lane) {
+    return (tfuse_cuda_queue){lane ? device->second_stream : device->queue.stream,
+                              device->queue.dependent_launch, lane};
+}
+
+// Launches the plan on a lane's share of a full batch.
+bool tfuse_cuda_launch_lane(const tfuse_device *device, int lane);
+
+// Waits for all lanes. Returns 0 or a CUDA error code.
+int tfuse_cuda_wait(const tfuse_device *device);
 
 // feed_cuda.c. Staging is set up with the device current.
 bool tfuse_cuda_set_up_staging(tfuse_device *device);
@@ -38,8 +51,8 @@ bool tfuse_cuda_time(tfuse_device *device, double *microseconds, int count);
 bool tfuse_cuda_profile(tfuse_device *device, double *microseconds);
 void tfuse_cuda_ceilings(const tfuse_device *device, double *macs, double *bytes);
 
-// Ends a capture on the device's stream. If the launches have failed, that failure stands and there is no
+// Ends a capture. If the launches have failed, that failure stands and there is no
 // graph.
-bool tfuse_cuda_finish_capture(const tfuse_device *device, bool launched, void **graph);
+bool tfuse_cuda_finish_capture(void *stream, bool launched, void **graph);
 
 #endif

@@ -26,6 +26,9 @@ struct tfuse_context {
 // Fuses, prepares each step and lays out the arena, on a context whose device is open.
 bool tfuse_plan_create(tfuse_context *context);
 
+// The last part of that.
+bool tfuse_plan_place(tfuse_context *context);
+
 // Also takes a plan that is half made.
 void tfuse_plan_free(tfuse_context *context);
 

@@ -33,18 +33,24 @@ static size_t image_values(const tfuse_tensor *tensor) {
     return (size_t)tensor->h * tensor->w * tensor->c;
 }
 
-static tfuse_tensor node_tensor(const tfuse_device *device, int node, int count) {
+// `count` images of a node's output, from pixel number `first` on.
+static tfuse_tensor tensor_from(const tfuse_device *device, int node, size_t first, int count) {
     tfuse_tensor tensor = device->plan->steps[node].output;
+    tensor.data = (char *)tensor.data + first * tensor.pitch * element_bytes(device);
     tensor.n = count;
     return tensor;
 }
 
-// `count` images of the input, from pixel number `first` on.
 static tfuse_tensor input_from(const tfuse_device *device, size_t first, int count) {
-    tfuse_tensor input = node_tensor(device, 0, count);
-    input.data = (char *)input.data + first * input.pitch * element_bytes(device);
-    return input;
+    return tensor_from(device, 0, first, count);
 }
+
+// Some images of a batch, and the stream that works on them.
+typedef struct {
+    void *stream;
+    size_t first;
+    int count;
+} share;
 
 static tfuse_cuda_normalization normalization(const tfuse_preprocessing *preprocessing) {
     tfuse_cuda_normalization rule;
@@ -115,12 +121,16 @@ static bool convert_pictures(const tfuse_device *device, void *stream, const tfu
     return true;
 }
 
-static bool convert_outputs(const tfuse_device *device, void *stream, int count, float *const *outputs) {
+static bool convert_outputs(const tfuse_device *device, share images, float *const *outputs) {
     const tfuse_graph *graph = device->plan->graph;
     for (int i = 0; i < graph->output_count; i++) {
-        tfuse_tensor output = node_tensor(device, graph->outputs[i].node, count);
-        if (outputs[i] && !tfuse_cuda_check(tfuse_cuda_to_planes(&(tfuse_cuda_queue){stream}, device->half,
-                                                                 &output, outputs[i])))
+        const int node = graph->outputs[i].node;
+        const tfuse_shape shape = graph->nodes[node].shape;
+        const size_t pixel = images.first * shape.h * shape.w;
+        tfuse_tensor output = tensor_from(device, node, pixel, images.count);
+        if (outputs[i] &&
+            !tfuse_cuda_check(tfuse_cuda_to_planes(&(tfuse_cuda_queue){images.stream}, device->half, &output,
+                                                   outputs[i] + pixel * shape.c)))
             return false;
     }
     return true;
@@ -135,7 +145,7 @@ bool tfuse_cuda_enqueue(tfuse_device *device, const tfuse_feed *feed, float *con
     bool ok = feed->images ? convert_pictures(device, stream, feed->images, feed->count)
                            : convert_planes(device, stream, feed->tensor, 0, feed->count);
     ok = ok && tfuse_plan_run(device->plan, &(tfuse_runner){.queue = &queue}, feed->count) &&
-         convert_outputs(device, stream, feed->count, outputs);
+         convert_outputs(device, (share){stream, 0, feed->count}, outputs);
     tfuse_cuda_range_end();
     tfuse_cuda_leave(&visit);
     return ok;
@@ -160,11 +170,11 @@ static void copy_task(const void *argument, int task, int thread) {
 // failure.
 static const void *stage(const tfuse_device *device, const void *piece, size_t bytes, size_t *used) {
     if (*used + bytes > device->staged_input_bytes) {
-        if (!tfuse_cuda_check(tfuse_cuda_stream_wait(device->queue.stream))) return NULL;
+        if (!tfuse_cuda_check(tfuse_cuda_wait(device))) return NULL;
         *used = 0;
     }
     copy_job job = {device->staged_input + *used, piece, bytes};
-    *used += bytes;
+    *used += (bytes + 15) / 16 * 16;
     if (device->copiers)
         tfuse_cpu_pool_run(device->copiers, (int)((bytes + COPY_TASK_BYTES - 1) / COPY_TASK_BYTES), copy_task,
                            &job);
@@ -177,14 +187,15 @@ static bool is_reachable(const void *memory, size_t bytes) {
     return (uintptr_t)memory % 16 == 0 && tfuse_cuda_is_pinned(memory, bytes);
 }
 
-static bool send_pixels(const tfuse_device *device, const unsigned char *rgb, int count) {
-    void *stream = device->queue.stream;
-    size_t bytes = count * image_values(&device->plan->steps[0].output), used = 0;
-    if (is_reachable(rgb, bytes)) return convert_pixels(device, stream, rgb, 0, bytes / 3);
-    for (size_t first = 0; first < bytes; first += PIECE_BYTES) {
-        size_t piece = smaller(bytes - first, PIECE_BYTES);
-        const unsigned char *staged = stage(device, rgb + first, piece, &used);
-        if (!staged || !convert_pixels(device, stream, staged, first / 3, piece / 3)) return false;
+static bool send_pixels(const tfuse_device *device, const unsigned char *rgb, share images, size_t *used) {
+    const size_t values = image_values(&device->plan->steps[0].output);
+    const size_t start = images.first * values, end = start + images.count * values;
+    if (is_reachable(rgb + start, end - start))
+        return convert_pixels(device, images.stream, rgb + start, start / 3, (end - start) / 3);
+    for (size_t first = start; first < end; first += PIECE_BYTES) {
+        size_t piece = smaller(end - first, PIECE_BYTES);
+        const unsigned char *staged = stage(device, rgb + first, piece, used);
+        if (!staged || !convert_pixels(device, images.stream, staged, first / 3, piece / 3)) return false;
     }
     return true;
 }
@@ -194,16 +205,16 @@ static size_t images_per_piece(const tfuse_tensor *input) {
     return images ? images : 1;
 }
 
-static bool send_planes(const tfuse_device *device, const float *planes, int count) {
-    void *stream = device->queue.stream;
+static bool send_planes(const tfuse_device *device, const float *planes, share images, size_t *used) {
     const tfuse_tensor *input = &device->plan->steps[0].output;
-    size_t values = image_values(input), used = 0;
-    if (is_reachable(planes, count * values * sizeof(float)))
-        return convert_planes(device, stream, planes, 0, count);
-    for (size_t first = 0; first < (size_t)count; first += images_per_piece(input)) {
-        size_t images = smaller(count - first, images_per_piece(input));
-        const float *staged = stage(device, planes + first * values, images * values * sizeof(float), &used);
-        if (!staged || !convert_planes(device, stream, staged, first, (int)images)) return false;
+    const size_t values = image_values(input), end = images.first + images.count;
+    if (is_reachable(planes + images.first * values, images.count * values * sizeof(float)))
+        return convert_planes(device, images.stream, planes + images.first * values, images.first,
+                              images.count);
+    for (size_t first = images.first; first < end; first += images_per_piece(input)) {
+        size_t count = smaller(end - first, images_per_piece(input));
+        const float *staged = stage(device, planes + first * values, count * values * sizeof(float), used);
+        if (!staged || !convert_planes(device, images.stream, staged, first, (int)count)) return false;
     }
     return true;
 }
@@ -212,10 +223,21 @@ static size_t output_values(const tfuse_device *device, int output) {
     return image_values(&device->plan->steps[device->plan->graph->outputs[output].node].output);
 }
 
-static bool launch_plan(const tfuse_device *device, int count) {
-    if (count < device->plan->batch)
-        return tfuse_plan_run(device->plan, &(tfuse_runner){.queue = &device->queue}, count);
-    return tfuse_cuda_check(tfuse_cuda_graph_launch(device->graph, device->queue.stream));
+// With two lanes, the first computes while the second's images are on their way.
+static bool start_run(const tfuse_device *device, const tfuse_feed *feed, float *const *outputs) {
+    const bool full = feed->count == device->plan->batch;
+    const int lanes = full ? device->plan->lanes : 1, each = feed->count / lanes;
+    size_t used = 0;
+    bool ok = true;
+    for (int lane = 0; ok && lane < lanes; lane++) {
+        const share images = {tfuse_cuda_lane(device, lane).stream, (size_t)lane * each, each};
+        ok = (feed->tensor ? send_planes(device, feed->tensor, images, &used)
+                           : send_pixels(device, feed->pixels, images, &used)) &&
+             (full ? tfuse_cuda_check(tfuse_cuda_graph_launch(device->graphs[lane], images.stream))
+                   : tfuse_plan_run(device->plan, &(tfuse_runner){.queue = &device->queue}, each)) &&
+             convert_outputs(device, images, outputs);
+    }
+    return ok;
 }
 
 bool tfuse_cuda_run(tfuse_device *device, const tfuse_feed *feed, float *const *outputs) {
@@ -229,12 +251,8 @@ bool tfuse_cuda_run(tfuse_device *device, const tfuse_feed *feed, float *const *
     tfuse_cuda_visit visit;
     if (!tfuse_cuda_check(tfuse_cuda_enter(device->gpu.index, &visit))) return false;
     tfuse_cuda_range_begin("tfuse run");
-    bool ok = feed->tensor ? send_planes(device, feed->tensor, feed->count)
-                           : send_pixels(device, feed->pixels, feed->count);
-    ok = ok && launch_plan(device, feed->count) &&
-         convert_outputs(device, device->queue.stream, feed->count, staged);
-    int code =
-        tfuse_cuda_stream_wait(device->queue.stream); // after a failure too: a kernel may be reading the feed
+    bool ok = start_run(device, feed, staged);
+    int code = tfuse_cuda_wait(device); // after a failure too: a kernel may be reading the feed
     ok = ok && tfuse_cuda_check(code);
     tfuse_cuda_range_end();
     tfuse_cuda_leave(&visit);
@@ -256,7 +274,8 @@ static bool load_conversions(const tfuse_device *device) {
     bool ok = input->c != 3 || (convert_pixels(device, stream, device->staged_input, 0, 1) &&
                                 convert_pictures(device, stream, &picture, 1));
     return ok && convert_planes(device, stream, (const float *)device->staged_input, 0, 1) &&
-           convert_outputs(device, stream, 1, outputs) && tfuse_cuda_check(tfuse_cuda_stream_wait(stream));
+           convert_outputs(device, (share){stream, 0, 1}, outputs) &&
+           tfuse_cuda_check(tfuse_cuda_stream_wait(stream));
 }
 
 bool tfuse_cuda_set_up_staging(tfuse_device *device) {

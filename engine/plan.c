@@ -1,5 +1,4 @@
-// From a model's graph to a row of launches with their memory.
-#include "engine/arena.h"
+// From a model's graph to a row of launches.
 #include "engine/branches.h"
 #include "engine/context.h"
 #include "engine/limits.h"
@@ -41,11 +40,6 @@ static bool choose_kernels(tfuse_step *step, const tfuse_target *target) {
     return true;
 }
 
-static void connect_inputs(tfuse_plan *plan, tfuse_step *step) {
-    for (int i = 0; i < step->node->input_count; i++)
-        step->inputs[i] = plan->steps[step->node->inputs[i]].output;
-}
-
 static void size_steps(tfuse_context *context) {
     tfuse_plan *plan = &context->plan;
     for (int i = 0; i < plan->graph->node_count; i++) {
@@ -55,7 +49,8 @@ static void size_steps(tfuse_context *context) {
         step->output =
             (tfuse_tensor){NULL,    plan->batch, shape.h,
                            shape.w, shape.c,     context->backend->pitch(plan->graph, i, &context->target)};
-        connect_inputs(plan, step);
+        for (int k = 0; k < step->node->input_count; k++)
+            step->inputs[k] = plan->steps[step->node->inputs[k]].output;
     }
 }
 
@@ -120,49 +115,6 @@ static bool prepare_steps(tfuse_context *context) {
     return prepare_each(context, 1, context->plan.graph->node_count - 1);
 }
 
-// ---- Memory
-
-// Each step has two buffers: its output, which is empty if it has a host, and its scratch memory.
-static void find_lifetimes(const tfuse_plan *plan, size_t value_bytes, tfuse_buffer *outputs,
-                           tfuse_buffer *scratch) {
-    const tfuse_graph *graph = plan->graph;
-    for (int i = 0; i < graph->node_count; i++) {
-        const tfuse_step *step = &plan->steps[i];
-        size_t values = tfuse_tensor_pixels(&step->output) * (size_t)step->output.pitch;
-        outputs[i] = (tfuse_buffer){step->host ? 0 : values * value_bytes, i, i};
-        scratch[i] = (tfuse_buffer){step->scratch_bytes, i, i};
-        for (int k = 0; k < step->node->input_count; k++) {
-            const int input = step->node->inputs[k];
-            outputs[input].last = i;
-            if (plan->steps[input].host && input < outputs[i].first) outputs[i].first = input;
-        }
-        for (int rider = i - step->riders; rider < i; rider++)
-            outputs[graph->nodes[rider].inputs[0]].last = i;
-    }
-    outputs[0].last = graph->node_count; // timing runs the plan again on the same input
-    for (int i = 0; i < graph->output_count; i++) outputs[graph->outputs[i].node].last = graph->node_count;
-}
-
-static bool place_buffers(tfuse_context *context) {
-    tfuse_plan *plan = &context->plan;
-    int count = plan->graph->node_count;
-    tfuse_buffer *buffers = tfuse_allocate(2 * (size_t)count, sizeof *buffers);
-    if (!buffers) return false;
-    const size_t value_bytes = context->target.half ? 2 : sizeof(float);
-    find_lifetimes(plan, value_bytes, buffers, buffers + count);
-    if (tfuse_arena_place(buffers, 2 * count, &plan->arena_bytes))
-        plan->arena = context->backend->allocate(context->options.device_index, plan->arena_bytes);
-    for (int i = 0; plan->arena && i < count; i++) {
-        tfuse_step *step = &plan->steps[i];
-        step->output.data = (char *)plan->arena + buffers[step->host ? step->host : i].offset +
-                            step->host_channel * value_bytes;
-        step->scratch = (char *)plan->arena + buffers[count + i].offset;
-        connect_inputs(plan, step);
-    }
-    free(buffers);
-    return plan->arena || tfuse_fail_in("a batch of %d", plan->batch);
-}
-
 // ---- Plans
 
 static bool check_batch(const tfuse_graph *graph, int batch) {
@@ -198,7 +150,7 @@ bool tfuse_plan_create(tfuse_context *context) {
     if (!context->places || !tfuse_fuse(plan->graph, &context->target, context->places)) return false;
 
     plan->steps = tfuse_allocate((size_t)plan->graph->node_count, sizeof *plan->steps);
-    return plan->steps && prepare_steps(context) && place_buffers(context);
+    return plan->steps && prepare_steps(context) && tfuse_plan_place(context);
 }
 
 void tfuse_plan_free(tfuse_context *context) {
@@ -206,6 +158,7 @@ void tfuse_plan_free(tfuse_context *context) {
     if (plan->arena) context->backend->release(context->options.device_index, plan->arena);
     for (int i = 0; plan->steps && i < plan->graph->node_count; i++) free(plan->steps[i].state);
     free(plan->steps);
+    free(plan->offsets);
     free(context->places);
     tfuse_graph_free(plan->graph);
 }

@@ -4,18 +4,31 @@
 
 enum { REPLAYS = 10, PROFILE_COPIES = 10, PROFILE_REPLAYS = 2 };
 
+// One graph of all lanes, so that a pass has ended before the next one starts.
+static bool capture_pass(const tfuse_device *device, void **graph) {
+    void *stream = device->queue.stream, *branch = device->second_stream;
+    if (!tfuse_cuda_check(tfuse_cuda_capture_begin(stream))) return false;
+    bool ok = !branch || tfuse_cuda_check(tfuse_cuda_capture_fork(stream, branch));
+    for (int lane = 0; ok && lane < device->plan->lanes; lane++) ok = tfuse_cuda_launch_lane(device, lane);
+    int code = branch ? tfuse_cuda_capture_join(stream, branch) : 0;
+    return tfuse_cuda_finish_capture(stream, ok && tfuse_cuda_check(code), graph);
+}
+
 // Passes are timed ten at a time, back to back, and each is given their mean.
 bool tfuse_cuda_time(tfuse_device *device, double *microseconds, int count) {
     tfuse_cuda_visit visit;
     if (!tfuse_cuda_check(tfuse_cuda_enter(device->gpu.index, &visit))) return false;
     tfuse_cuda_range_begin("tfuse time");
-    bool ok = true;
+    void *graph = NULL;
+    bool ok = capture_pass(device, &graph) &&
+              tfuse_cuda_check(tfuse_cuda_graph_launch(graph, device->queue.stream));
     for (int first = 0; ok && first < count; first += REPLAYS) {
         int replays = count - first < REPLAYS ? count - first : REPLAYS;
         ok = tfuse_cuda_check(
-            tfuse_cuda_graph_time(device->graph, device->queue.stream, replays, &microseconds[first]));
+            tfuse_cuda_graph_time(graph, device->queue.stream, replays, &microseconds[first]));
         for (int i = 1; i < replays; i++) microseconds[first + i] = microseconds[first];
     }
+    tfuse_cuda_graph_destroy(graph);
     tfuse_cuda_range_end();
     tfuse_cuda_leave(&visit);
     return ok;
@@ -30,7 +43,7 @@ static bool time_launch(const tfuse_device *device, const tfuse_step *step, cons
     bool ok = true;
     for (int i = 0; ok && i < PROFILE_COPIES; i++)
         ok = launch->run(step, &(tfuse_runner){.queue = &device->queue});
-    if (!tfuse_cuda_finish_capture(device, ok, &graph)) return false;
+    if (!tfuse_cuda_finish_capture(stream, ok, &graph)) return false;
 
     tfuse_cuda_range_begin(launch->kernel);
     double replay = 0;

@@ -32,7 +32,7 @@ typedef struct {
 } prepared_piece;
 
 typedef struct {
-    int count;
+    int count, batch;
     size_t gate_offset;
     prepared_piece pieces[TFUSE_MAX_LINKS];
 } state;
@@ -146,11 +146,12 @@ static bool run_piece(const tfuse_step *step, const tfuse_runner *runner, int in
     const prepared_piece *p = &s->pieces[index];
     char *scratch = step->scratch;
     const bool last = index == s->count - 1;
+    const size_t share = 2 * step->output.n <= s->batch ? 2 : 1;
     const tfuse_fused_tensors tensors = {
-        .input = index ? scratch + s->pieces[index - 1].output_offset : step->inputs[0].data,
+        .input = index ? scratch + s->pieces[index - 1].output_offset / share : step->inputs[0].data,
         .residual = last && step->node->input_count > 1 ? step->inputs[1].data : NULL,
-        .output = last ? step->output.data : scratch + p->output_offset,
-        .gate = s->gate_offset ? scratch + s->gate_offset : NULL,
+        .output = last ? step->output.data : scratch + p->output_offset / share,
+        .gate = s->gate_offset ? scratch + s->gate_offset / share : NULL,
         .batch = step->output.n};
     if (p->kind == FUSED) return tfuse_cuda_check(tfuse_fused_launch(&p->layout, &tensors, runner->queue));
     tfuse_tensor output = p->output;
@@ -211,9 +212,10 @@ static void add_launch(const tfuse_links *links, const piece *p, tfuse_step *ste
     launch->bytes = 2 * (moved * links->batch + weights);
 }
 
+// Offsets stay aligned when they are halved.
 static size_t take_scratch(tfuse_step *step, size_t bytes) {
     const size_t offset = step->scratch_bytes;
-    step->scratch_bytes += (bytes + 255) / 256 * 256;
+    step->scratch_bytes += (bytes + 511) / 512 * 512;
     return offset;
 }
 
@@ -257,8 +259,9 @@ bool tfuse_links_prepare(const tfuse_links *links, tfuse_step *step, const tfuse
     if (!count)
         return tfuse_fail(TFUSE_FAULT_LIMIT, "a batch of %d has more tiles than one launch can hold",
                           links->batch);
-    step->state = tfuse_allocate(1, sizeof(state));
-    if (!step->state) return false;
+    state *s = step->state = tfuse_allocate(1, sizeof *s);
+    if (!s) return false;
+    s->batch = links->batch;
     for (int i = 0; i < count; i++)
         if (!prepare_piece(links, &pieces[i], step, target) ||
             (pieces[i].norm_apart && !prepare_norm(links->links[pieces[i].end - 1].norm, step, target)))

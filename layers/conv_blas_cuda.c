@@ -89,6 +89,7 @@ bool tfuse_blas_conv_prepare(tfuse_blas_conv *prepared, const tfuse_conv *conv, 
         product->bias = pack(target, conv->bias, product->outputs, pack_bias);
         if (!product->bias) return false;
     }
+    target->blas->macs += (double)tfuse_tensor_pixels(output) * (double)conv->weight->count;
     return tfuse_cuda_check(tfuse_cuda_product_plan(target->blas, product, tfuse_tensor_pixels(output)));
 }
 

@@ -55,9 +55,9 @@ struct tfuse_step {
     int host, host_channel;
 
     // Set by preparing.
-    int riders; // the steps just before this one, which its launches run too
-    size_t scratch_bytes;
-    void *state; // the operator's own, one allocation; the plan frees it, also when preparing fails
+    int riders;           // the steps just before this one, which its launches run too
+    size_t scratch_bytes; // on a GPU, a run of half the batch or less uses only the first half
+    void *state;          // the operator's own, one allocation; the plan frees it, also when preparing fails
     int launch_count;
     tfuse_launch launches[TFUSE_MAX_LAUNCHES];
 };

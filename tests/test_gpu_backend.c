@@ -93,6 +93,47 @@ TEST(gpu_network_matches_the_cpu) {
                check_classifier);
 }
 
+// Blocks with scratch memory, a concat written in place, and a map as the output.
+static tfuse_graph *many_launches(void) {
+    sketch s = sketch_begin(3, 4, 4, 1);
+    int x = sketch_relu(&s, sketch_conv(&s, 0, 8, 3, 2, 1));
+    for (int i = 0; i < 2; i++) {
+        int wide = sketch_depthwise(&s, sketch_relu(&s, sketch_pointwise(&s, x, 16)), 3, 1);
+        x = sketch_scaling(&s, sketch_pointwise(&s, sketch_squeeze_excite(&s, wide), 8), &tfuse_op_grn);
+    }
+    return sketch_end(
+        &s, sketch_pair(&s, &tfuse_op_concat, sketch_pointwise(&s, x, 8), sketch_conv(&s, x, 16, 3, 1, 1)));
+}
+
+// Floats and bytes, staged and read in place, against one stream; and fewer images against the CPU.
+static void check_lanes(bench *b) {
+    const int batch = b->gpu->plan.batch;
+    const size_t inputs = batch * tfuse_info_values(&b->gpu->input), count = batch * output_values(b, 0);
+    CHECK(b->gpu->plan.lanes == 2);
+    float *input = pinned_noise(b, inputs + 1, 1), *want = pinned(b, count * sizeof(float)),
+          *got = pinned(b, count * sizeof(float));
+    for (int shift = 0; shift < 2; shift++) {
+        CHECK(tfuse_enqueue(b->gpu, input + shift, batch, &want, b->stream) == TFUSE_OK &&
+              tfuse_cuda_stream_wait(b->stream) == 0);
+        CHECK(tfuse_run(b->gpu, input + shift, batch, &got) == TFUSE_OK &&
+              memcmp(got, want, count * sizeof(float)) == 0);
+        const tfuse_feed feed = {batch, .pixels = (unsigned char *)input + shift};
+        CHECK(b->gpu->backend->run(b->gpu->device, &feed, &got));
+        CHECK(b->gpu->backend->run(b->gpu->device, &(tfuse_feed){batch - 1, .pixels = feed.pixels}, &want));
+        CHECK(memcmp(got, want, (count - count / batch) * sizeof(float)) == 0);
+    }
+    CHECK(tfuse_run(b->cpu, input, batch / 2, &want) == TFUSE_OK &&
+          tfuse_run(b->gpu, input, batch / 2, &got) == TFUSE_OK);
+    CHECK(relative_error(got, want, count / 2) <= bound(b));
+    double microseconds = 0;
+    CHECK(b->gpu->backend->time(b->gpu->device, &microseconds, 1) && microseconds > 0);
+}
+
+TEST(gpu_two_lanes_give_the_bits_of_one) {
+    if (!case_has_gpu()) SKIP("no GPU");
+    with_bench(many_launches(), (tfuse_options){.batch = 32}, check_lanes);
+}
+
 static void check_dependent_launch(bench *b) {
     size_t bytes = BATCH * SKETCH_CLASSES * sizeof(float);
     float *input = pinned_noise(b, BATCH * SKETCH_INPUT, 2), *want[2] = {pinned(b, bytes)},

@@ -67,8 +67,8 @@ int start(tfuse_cuda_blas *blas) {
     blas->handle = handle;
     pthread_mutex_unlock(&lt_mutex);
 
-    if (!code) code = tfuse_cuda_allocate(blas->device, WORKSPACE_BYTES, &blas->workspace);
-    if (!code) blas->workspace_bytes = WORKSPACE_BYTES;
+    if (!code) code = tfuse_cuda_allocate(blas->device, 2 * WORKSPACE_BYTES, &blas->workspace);
+    if (!code) blas->workspace_bytes = 2 * WORKSPACE_BYTES;
     return code;
 }
 
@@ -117,7 +117,7 @@ int tfuse_cuda_product_plan(tfuse_cuda_blas *blas, tfuse_cuda_product *product, 
     // Left alone, a product that splits its sums might add the parts in FP16.
     if (!problem.describe(*product, rows) ||
         lt.MatmulPreferenceInit_internal(&preference, sizeof preference) ||
-        !prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{blas->workspace_bytes}) ||
+        !prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{WORKSPACE_BYTES}) ||
         !prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE}))
         return TFUSE_CUDA_BLAS_FAILED;
 
@@ -143,7 +143,8 @@ int tfuse_cuda_product_run(const tfuse_cuda_queue *queue, const tfuse_cuda_blas 
         return lt.Matmul(static_cast<cublasLtHandle_t>(blas->handle), &problem.operation, &alpha,
                          planned.weights, &problem.weights, input, &problem.input, &beta,
                          residual ? residual : output, &problem.output, output, &problem.output, &algorithm,
-                         blas->workspace, blas->workspace_bytes, static_cast<cudaStream_t>(queue->stream));
+                         static_cast<char *>(blas->workspace) + queue->lane * WORKSPACE_BYTES,
+                         WORKSPACE_BYTES, static_cast<cudaStream_t>(queue->stream));
     };
     cublasStatus_t status = multiply(*product);
     if (status != CUBLAS_STATUS_NOT_SUPPORTED) return code_of(status);

@@ -10,12 +10,13 @@
 extern "C" {
 #endif
 
-// What one stream needs for its products. Start from zeros but for `device`, and end by releasing
+// What one context needs for its products. Start from zeros but for `device`, and end by releasing
 // `workspace`.
 typedef struct tfuse_cuda_blas {
     int device;
     void *handle, *workspace;
-    size_t workspace_bytes;
+    size_t workspace_bytes; // half for each lane
+    double macs;            // of all the products planned
 } tfuse_cuda_blas;
 
 typedef enum { TFUSE_EPILOGUE_NONE, TFUSE_EPILOGUE_RELU, TFUSE_EPILOGUE_GELU_TANH } tfuse_cuda_epilogue;

@@ -270,6 +270,23 @@ int tfuse_cuda_capture_end(void *stream, void **graph) {
     return code;
 }
 
+static int follow(void *waiter, void *leader) {
+    cudaEvent_t event = nullptr;
+    int code = handled(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+    if (!code) code = handled(cudaEventRecord(event, static_cast<cudaStream_t>(leader)));
+    if (!code) code = handled(cudaStreamWaitEvent(static_cast<cudaStream_t>(waiter), event, 0));
+    if (event) cudaEventDestroy(event);
+    return code;
+}
+
+int tfuse_cuda_capture_fork(void *stream, void *branch) {
+    return follow(branch, stream);
+}
+
+int tfuse_cuda_capture_join(void *stream, void *branch) {
+    return follow(stream, branch);
+}
+
 int tfuse_cuda_graph_launch(void *graph, void *stream) {
     return handled(cudaGraphLaunch(static_cast<cudaGraphExec_t>(graph), static_cast<cudaStream_t>(stream)));
 }

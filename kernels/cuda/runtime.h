@@ -71,6 +71,7 @@ bool tfuse_cuda_is_pinned(const void *memory, size_t bytes);
 typedef struct tfuse_cuda_queue {
     void *stream;
     bool dependent_launch; // kernels may start early; set only where the loaded code has the matching wait
+    int lane;              // 0, or 1 for a context's second stream
 } tfuse_cuda_queue;
 
 int tfuse_cuda_stream_create(void **stream); // independent of the default stream
@@ -80,6 +81,11 @@ int tfuse_cuda_stream_wait(void *stream);
 // Launches between the two become a graph. The second must follow even if a launch has failed.
 int tfuse_cuda_capture_begin(void *stream);
 int tfuse_cuda_capture_end(void *stream, void **graph);
+
+// Between those two: launches on `branch` from the fork to the join run beside the stream's own.
+int tfuse_cuda_capture_fork(void *stream, void *branch);
+int tfuse_cuda_capture_join(void *stream, void *branch);
+
 int tfuse_cuda_graph_launch(void *graph, void *stream);
 void tfuse_cuda_graph_destroy(void *graph);
 

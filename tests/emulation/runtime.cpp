@@ -218,6 +218,18 @@ int tfuse_cuda_capture_end(void *stream, void **graph) {
     return 0;
 }
 
+int tfuse_cuda_capture_fork(void * /*stream*/, void *branch) {
+    return tfuse_cuda_capture_begin(branch);
+}
+
+int tfuse_cuda_capture_join(void *stream, void *branch) {
+    Stream &side = stream_of(branch);
+    for (const auto &work : side.captured) emulation::submit(stream, work);
+    side.captured.clear();
+    side.capturing = false;
+    return 0;
+}
+
 int tfuse_cuda_graph_launch(void *graph, void *stream) {
     if (stream_of(stream).capturing) return NOT_WHILE_CAPTURING;
     for (const auto &work : *static_cast<Work *>(graph)) emulation::submit(stream, work);
