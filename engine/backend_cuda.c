@@ -150,14 +150,17 @@ bool tfuse_cuda_finish_capture(void *stream, bool launched, void **graph) {
 }
 
 // A launch leaves multiprocessors idle as it starts and ends, which the other lane's launches then fill. That
-// needs many launches of many thread blocks. cuBLASLt's kernels keep the whole card to themselves.
+// needs many launches of many thread blocks. cuBLASLt's kernels keep the whole card to themselves, and lose
+// most on the halves of a small batch.
 static bool gains_from_lanes(const tfuse_device *device, const tfuse_plan *plan) {
     enum { LEAST_BATCH = 32, LEAST_LAUNCHES = 8 };
     int launches = 0;
     double macs = 0;
     for (const tfuse_step *step = plan->steps; step < plan->steps + plan->graph->node_count; step++)
         for (int i = 0; i < step->launch_count; i++) launches++, macs += step->launches[i].macs;
-    return plan->batch >= LEAST_BATCH && launches >= LEAST_LAUNCHES && 2 * device->blas.macs < macs;
+    const double most_blas_share = plan->batch < 2 * LEAST_BATCH ? 0.125 : 0.5;
+    return plan->batch >= LEAST_BATCH && launches >= LEAST_LAUNCHES &&
+           device->blas.macs < most_blas_share * macs;
 }
 
 bool tfuse_cuda_launch_lane(const tfuse_device *device, int lane) {
