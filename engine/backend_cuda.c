@@ -150,8 +150,8 @@ bool tfuse_cuda_finish_capture(void *stream, bool launched, void **graph) {
 }
 
 // A launch leaves multiprocessors idle as it starts and ends, which the other lane's launches then fill. That
-// needs many launches of many thread blocks. cuBLASLt's kernels keep the whole card to themselves, and lose
-// most on the halves of a small batch.
+// needs many launches of many thread blocks. Plans that lean on cuBLASLt were timed to gain nothing, and to
+// lose at a small batch.
 static bool gains_from_lanes(const tfuse_device *device, const tfuse_plan *plan) {
     enum { LEAST_BATCH = 32, LEAST_LAUNCHES = 8 };
     int launches = 0;

@@ -69,8 +69,8 @@ enum {
     TFUSE_IGNORE_ORIENTATION = 2,  // do not turn images as their EXIF data says
     TFUSE_NO_DEPENDENT_LAUNCH = 4, // start no GPU kernel before the previous one has ended
 
-    // Promises that no other context of the model is being made, or will be. On the CPU that nearly halves
-    // the memory, since the model gives up each weight once it is packed.
+    // Promises that no other context of the model is being made, or will be. On the CPU the model then
+    // gives up each weight once it is packed, so that it is not held twice.
     TFUSE_LAST_CONTEXT = 8
 };
 

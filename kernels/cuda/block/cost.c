@@ -4,7 +4,6 @@
 
 #include <math.h>
 
-#define TFUSE_COST_VALUE(name, value) .name = (value),
 const tfuse_costs tfuse_fitted_costs = {TFUSE_COSTS(TFUSE_COST_VALUE)};
 
 // One thread block, summed over its phases.
@@ -18,16 +17,11 @@ typedef struct {
     double l2_bytes; // that it reads and writes
 } tally;
 
-// The longer of two times, and somewhat more when they are close.
-static double longer(double a, double b) {
-    return sqrt(a * a + b * b);
-}
-
 // The slowest warp has `rounds` of the items. Warps are dealt to four schedulers, which need not come out
 // even.
 static void add_rounds(tally *t, int items, int rounds, double work, double wait) {
     const int busiest = rounds * tfuse_ceil_div(tfuse_ceil_div(items, rounds), 4);
-    t->alone += longer(rounds * wait, (items + (4 * busiest - items) * t->k->idle_share) * work);
+    t->alone += tfuse_longer(rounds * wait, (items + (4 * busiest - items) * t->k->idle_share) * work);
     t->work += items * work;
 }
 
@@ -111,11 +105,11 @@ static void add_product(tally *t, const tfuse_product *product, int pixels) {
     const double bytes = (double)product->groups * (product->steps + 1) * TFUSE_FRAGMENT_BYTES;
     const bool staged = product->staged >= 0;
 
-    const double step_work = longer(2 * m * n * k->mma_work, m * k->matrix_work + n * k->fragment_work);
+    const double step_work = tfuse_longer(2 * m * n * k->mma_work, m * k->matrix_work + n * k->fragment_work);
     const double spill =
         m * n * t->most_threads >= 4096 ? k->tile_spill_work : 0; // its sums crowd the registers
     const double step_wait =
-        longer(k->step_wait + 2 * m * n * k->mma_wait, staged ? 0 : k->fetch_wait / depth);
+        tfuse_longer(k->step_wait + 2 * m * n * k->mma_wait, staged ? 0 : k->fetch_wait / depth);
     const double result_work =
         m * n * (k->result_work + activation_work(t, product->activation, 8)) / product->parts.value;
     const double part_wait = product->parts.value > 1 ? (product->parts.value * m * n + 4) * k->part_wait : 0;
@@ -161,7 +155,7 @@ static void add_pointwise(tally *t, int warp_tile) {
                              (down - 1) * k->reread_share * weights / (weights + t->l1_bytes));
     if (p->gate.quads) add_gate(t);
     const double stride_work =
-        longer(4 * m * n * k->direct_mma_work, m * k->direct_pixels_work + n * k->direct_weights_work);
+        tfuse_longer(4 * m * n * k->direct_mma_work, m * k->direct_pixels_work + n * k->direct_weights_work);
     const double result_work = m * n * (k->result_work + activation_work(t, product->activation, 8)) / parts;
     const double part_wait = parts > 1 ? (parts * m * n + 4) * k->part_wait : 0;
     add_rounds(t, down * across * parts, product_rounds(product, pixels),
@@ -233,13 +227,13 @@ double tfuse_predict_microseconds(const tfuse_layout *layout, const tfuse_cuda_d
     const double lockstep =
         together == 1 && turns > 1 ? p->depthwise.size ? k->sweep_lockstep : k->product_lockstep : 0;
     const double neighbours = fmax(0, load - waves) * t.work * k->neighbour_share;
-    const double busy = (1 + spill + lockstep) *
-                        longer(waves * t.alone + neighbours, load * t.work * (1 + uneven * k->uneven_share));
+    const double busy = (1 + spill + lockstep) * tfuse_longer(waves * t.alone + neighbours,
+                                                              load * t.work * (1 + uneven * k->uneven_share));
 
     // A block's own traffic and arithmetic take turns, so they overlap only with a neighbour's.
     const double memory = memory_time(layout, together * device->multiprocessors, k);
     const double serial = layout->build == TFUSE_POINTWISE ? 0 : k->serial_share / together;
-    const double overlapped = longer(busy, longer(memory, load * t.l2_bytes * k->l2_byte));
+    const double overlapped = tfuse_longer(busy, tfuse_longer(memory, load * t.l2_bytes * k->l2_byte));
     const double time =
         overlapped + serial * fmin(busy, memory) + k->ramp_share * (turns > resident ? t.alone : 0);
 
@@ -253,7 +247,7 @@ double tfuse_predict_blas(const tfuse_chain *chain) {
     const double inputs = chain->project.inputs, outputs = chain->project.outputs;
     const double bytes = 2 * (rows * (inputs + outputs * (1 + chain->residual)) + inputs * outputs);
     const double thin = inputs < 64 && outputs > 2 * inputs ? 1.6 : 1; // its tiles suit such products badly
-    return 2.6 + inputs / 900 + thin * longer(rows * inputs * outputs / 360e6, bytes / 2.8e6);
+    return 2.6 + inputs / 900 + thin * tfuse_longer(rows * inputs * outputs / 360e6, bytes / 2.8e6);
 }
 
 double tfuse_predict_norm(const tfuse_chain *chain) {

@@ -4,6 +4,8 @@
 
 #include "kernels/cuda/block/chain.h"
 
+#include <math.h>
+
 // The model's constants, in nanoseconds, as `tune fit` prints them from timings on an H100.
 // A `work` is time for which a multiprocessor is busy, and a `wait` is one warp's latency.
 #define TFUSE_COSTS(X)                                                                                       \
@@ -92,8 +94,10 @@
     X(l2_capacity, 6.97e+07)                                                                                 \
     X(evicted_share, 3.56)
 
-typedef struct {
 #define TFUSE_COST_FIELD(name, value) double name;
+#define TFUSE_COST_VALUE(name, value) .name = (value),
+
+typedef struct {
     TFUSE_COSTS(TFUSE_COST_FIELD)
 } tfuse_costs;
 
@@ -101,5 +105,10 @@ extern const tfuse_costs tfuse_fitted_costs;
 
 double tfuse_predict_microseconds(const tfuse_layout *layout, const tfuse_cuda_device *device,
                                   const tfuse_costs *k);
+
+// The longer of two times, and somewhat more when they are close.
+static inline double tfuse_longer(double a, double b) {
+    return sqrt(a * a + b * b);
+}
 
 #endif

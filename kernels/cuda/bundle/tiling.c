@@ -5,7 +5,6 @@
 
 #include <math.h>
 
-#define TFUSE_COST_VALUE(name, value) .name = (value),
 const tfuse_bundle_costs tfuse_fitted_bundle_costs = {TFUSE_BUNDLE_COSTS(TFUSE_COST_VALUE)};
 
 #define STRIDES_AHEAD(pixels, groups, ahead) ahead,
@@ -19,11 +18,6 @@ typedef struct {
     double expense; // the multiprocessor time that all of them take on a full device
 } option;
 
-// The longer of two times, and somewhat more when they are close.
-static double longer(double a, double b) {
-    return sqrt(a * a + b * b);
-}
-
 static option appraise(const tfuse_chain *chain, tfuse_tiling tiling, const tfuse_bundle_costs *k) {
     tfuse_problem p;
     tfuse_lay_out_problem(chain, &tiling, &p);
@@ -31,19 +25,19 @@ static option appraise(const tfuse_chain *chain, tfuse_tiling tiling, const tfus
     const double blocks = tfuse_problem_blocks(&p), shared_sums = tiling.parts > 1 ? m * n : 0;
     const double warps =
         (double)tfuse_ceil_div(p.pixels, 16 * m) * tfuse_ceil_div(p.groups, n) * tiling.parts / blocks;
-    const double stride_work = longer(m * n * k->mma_work, m * k->pixels_work + n * k->weights_work);
+    const double stride_work = tfuse_longer(m * n * k->mma_work, m * k->pixels_work + n * k->weights_work);
     const double taps = p.window_height * p.window_width.value;
     const double pixel_bytes = 16.0 * p.units.value * (1 + (taps - 1) * k->overlap_share);
     const double bytes = fmin(p.block_pixels, p.pixels) * pixel_bytes +
                          2.0 * fmin(n * tiling.across, p.groups) * p.strides * TFUSE_FRAGMENT_BYTES;
     const double work = k->block_work + m * k->window_work +
-                        longer(bytes * k->l2_byte, warps * strides * stride_work) +
+                        tfuse_longer(bytes * k->l2_byte, warps * strides * stride_work) +
                         warps * (m * n * k->result_work / tiling.parts + shared_sums * k->part_work);
     const double wait = k->block_wait + tfuse_ceil_div(strides, depths[tiling.warp_tile]) * k->fetch_wait +
                         strides * (k->stride_wait + m * n * k->mma_wait) + m * n * k->result_wait +
                         tiling.parts * shared_sums * k->part_wait;
-    const double alone = longer(wait, work);
-    return (option){tiling, blocks, alone, blocks * longer(work, alone * k->waiting_share)};
+    const double alone = tfuse_longer(wait, work);
+    return (option){tiling, blocks, alone, blocks * tfuse_longer(work, alone * k->waiting_share)};
 }
 
 static double predict(const option *chosen, int count, const tfuse_cuda_device *device,
@@ -56,7 +50,8 @@ static double predict(const option *chosen, int count, const tfuse_cuda_device *
     const double turns = ceil(blocks / device->multiprocessors);
     const double load = expense / device->multiprocessors +
                         k->whole_turns * (turns * expense / blocks - expense / device->multiprocessors);
-    return (turns == 1 ? k->early_launch + longest : k->launch + longer(longest * k->tail_share, load)) /
+    return (turns == 1 ? k->early_launch + longest
+                       : k->launch + tfuse_longer(longest * k->tail_share, load)) /
            1000;
 }
 

@@ -2,6 +2,7 @@
 #ifndef TFUSE_KERNELS_CUDA_BUNDLE_TILING_H
 #define TFUSE_KERNELS_CUDA_BUNDLE_TILING_H
 
+#include "kernels/cuda/block/cost.h"
 #include "kernels/cuda/bundle/bundle.h"
 
 // In nanoseconds, as `tune fit-bundles` prints them from timings on an H100.
@@ -29,8 +30,7 @@
     X(tail_share, 0.71)
 
 typedef struct {
-#define TFUSE_BUNDLE_COST_FIELD(name, value) double name;
-    TFUSE_BUNDLE_COSTS(TFUSE_BUNDLE_COST_FIELD)
+    TFUSE_BUNDLE_COSTS(TFUSE_COST_FIELD)
 } tfuse_bundle_costs;
 
 extern const tfuse_bundle_costs tfuse_fitted_bundle_costs;
