@@ -9,7 +9,7 @@ _Static_assert((int)TFUSE_MAX_BUNDLE == (int)TFUSE_BUNDLE_PROBLEMS, "a bundle is
 static bool describe(const tfuse_step *step, tfuse_links *links, tfuse_chain *chain) {
     tfuse_conv_link(step, links);
     const bool known = tfuse_links_describe(links, 0, 1, chain);
-    chain->project.by_units = true;
+    chain->project.packing = TFUSE_BY_UNITS;
     return known;
 }
 

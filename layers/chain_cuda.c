@@ -202,9 +202,9 @@ static void add_launch(const tfuse_links *links, const piece *p, tfuse_step *ste
     const tfuse_schedule *s = &p->schedule;
     tfuse_launch *launch =
         p->blas ? tfuse_step_add(step, target, runs[step->launch_count], "cublasLt %s", stages)
-                : tfuse_step_add(step, target, runs[step->launch_count], "%s %s%s, tile %dx%dx%d/%d",
+                : tfuse_step_add(step, target, runs[step->launch_count], "%s %s%s, tile %dx%dx%d/%d%s",
                                  strchr(stages, '+') ? "fused" : "mma", stages, terms, s->images, s->rows,
-                                 s->columns, s->splits);
+                                 s->columns, s->splits, tfuse_needs_hopper(s->build) ? ", wgmma" : "");
     if (p->first == 0 && p->end == links->count) return;
     const double moved = values(links->links[p->first].input) +
                          values(links->links[p->end - 1].output) * (1 + p->chain.residual);
@@ -232,7 +232,7 @@ static bool prepare_piece(const tfuse_links *links, piece *p, tfuse_step *step, 
     add_launch(links, p, step, target);
 
     prepared->kind = p->blas ? BLAS : FUSED;
-    p->chain.project.by_units = p->schedule.build == TFUSE_POINTWISE;
+    tfuse_choose_packings(&p->chain, p->schedule.build);
     if (p->blas) return tfuse_blas_conv_prepare(&prepared->blas, &last->conv, &prepared->output, target);
     if (!tfuse_links_pack(links, p->first, p->end, target, &p->chain)) return false;
     tfuse_lay_out(&p->chain, &p->schedule, target->gpu, &prepared->layout);

@@ -1,4 +1,5 @@
 // From convolutions to the fused kernel's stages and their packed weights.
+#include "kernels/cuda/hopper/hopper.h"
 #include "layers/chain_cuda.h"
 
 #include <stdio.h>
@@ -167,6 +168,10 @@ static float *arrange_weights(const packing *p) {
     }
 }
 
+static bool for_hopper(const tfuse_stage *stage) {
+    return stage->packing >= TFUSE_AS_FRAGMENTS;
+}
+
 static bool fill_stage(void *packed, const void *argument) {
     const packing *p = argument;
     const tfuse_conv *conv = p->source->conv;
@@ -174,9 +179,10 @@ static bool fill_stage(void *packed, const void *argument) {
                own_bias = conv->bias && p->source->arrangement == TFUSE_TERMS_OUT;
     float *weights = own_weights ? arrange_weights(p) : conv->weight->data;
     float *bias = own_bias ? term_by_term(conv->bias, 1, 1, p->terms) : conv->bias ? conv->bias->data : NULL;
-    const bool ok =
-        weights && (bias || !own_bias) &&
-        check_range((p->swept ? tfuse_pack_depthwise : tfuse_pack_product)(p->stage, weights, bias, packed));
+    const bool ok = weights && (bias || !own_bias) &&
+                    check_range((for_hopper(p->stage) ? tfuse_hopper_pack
+                                 : p->swept           ? tfuse_pack_depthwise
+                                                      : tfuse_pack_product)(p->stage, weights, bias, packed));
     if (own_weights) free(weights);
     if (own_bias) free(bias);
     return ok;
@@ -201,16 +207,16 @@ bool tfuse_links_pack(const tfuse_links *links, int first, int end, const tfuse_
         // Stages, and the layers of a bundle, may share a weight and differ in all else.
         static const char *const layouts[STAGES] = {"lead",   "expand", "depthwise", "squeeze",
                                                     "excite", "widen",  "project"};
-        const char *layout = stage->by_units                     ? "pointwise"
-                             : !sources[i].narrow                ? layouts[i]
+        const char *layout = !sources[i].narrow                  ? layouts[i]
                              : window_of(&sources[i]).pad[1] % 2 ? "odd pairs"
                                                                  : "even pairs";
         char name[64];
-        snprintf(name, sizeof name, "%s %p %d", layout, (const void *)sources[i].conv->bias,
-                 stage->activation.kind);
-        stage->weights =
-            target->pack(target, sources[i].conv->weight, name,
-                         p.swept ? tfuse_depthwise_bytes(stage) : tfuse_product_bytes(stage), fill_stage, &p);
+        snprintf(name, sizeof name, "%s %d %p %d", layout, stage->packing,
+                 (const void *)sources[i].conv->bias, stage->activation.kind);
+        const size_t bytes = (for_hopper(stage) ? tfuse_hopper_bytes
+                              : p.swept         ? tfuse_depthwise_bytes
+                                                : tfuse_product_bytes)(stage);
+        stage->weights = target->pack(target, sources[i].conv->weight, name, bytes, fill_stage, &p);
         if (!stage->weights) return false;
     }
     if (!norm || !chain->norm.present) return true;

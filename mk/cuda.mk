@@ -24,27 +24,37 @@ CUDA_CODE := $(foreach arch,$(CUDA_ARCH),-gencode arch=compute_$(arch),code=sm_$
     -gencode arch=compute_$(lastword $(CUDA_ARCH)),code=compute_$(lastword $(CUDA_ARCH))
 
 # Without exceptions, RTTI and guarded statics, the objects need no C++ runtime and a plain cc links them.
-CUDA_FLAGS := -std=c++17 $(CUDA_CODE) -Xfatbin -compress-all \
+CUDA_FLAGS := -std=c++17 -Xfatbin -compress-all \
     -Xcompiler -fPIC,-fvisibility=hidden,-fno-exceptions,-fno-rtti,-fno-threadsafe-statics,-Wall
+
+# Code for sm_90a runs on Hopper alone, so it is an addition to the portable kernels.
+ifeq ($(filter 90,$(CUDA_ARCH)),)
+CUDA_KERNEL_SOURCES := $(filter-out kernels/cuda/hopper/%,$(CUDA_KERNEL_SOURCES))
+else
+PROJECT_FLAGS += -DTFUSE_HOPPER
+endif
+$(BUILD)/kernels/cuda/hopper/%.cu.o: CUDA_CODE := -gencode arch=compute_90a,code=sm_90a -gencode arch=compute_90a,code=compute_90a
+$(BUILD)/kernels/cuda/hopper/launch.c.o: $(BUILD)/cuda_flags
 
 PROJECT_FLAGS += -DTFUSE_CUDA
 LIBRARY_SOURCES += $(CUDA_KERNEL_SOURCES) $(CUDA_HOST_SOURCES)
 LIBS := $(CUDA_LIBS) $(LIBS)
 
 # Rewritten only when the flags differ, so that another CUDA_ARCH recompiles.
+CUDA_SETTINGS := $(CUDA_CODE) $(CUDA_FLAGS) $(NVCCFLAGS)
 $(BUILD)/cuda_flags: always
 	@mkdir -p $(@D)
-	@echo '$(CUDA_FLAGS) $(NVCCFLAGS)' | cmp -s - $@ || echo '$(CUDA_FLAGS) $(NVCCFLAGS)' > $@
+	@echo '$(CUDA_SETTINGS)' | cmp -s - $@ || echo '$(CUDA_SETTINGS)' > $@
 
 $(BUILD)/%.cu.o: %.cu $(BUILD)/cuda_flags
 	@mkdir -p $(@D)
-	$(NVCC) -I. $(CUDA_FLAGS) $(NVCCFLAGS) -MMD -MP -c $< -o $@
+	$(NVCC) -I. $(CUDA_CODE) $(CUDA_FLAGS) $(NVCCFLAGS) -MMD -MP -c $< -o $@
 
 endif
 
 # The tests' build, in which the GPU is the host: see mk/emulation.mk.
 ifeq ($(CUDA),emulated)
-PROJECT_FLAGS := -Itests/emulation $(PROJECT_FLAGS) -DTFUSE_CUDA -DTFUSE_EMULATED
+PROJECT_FLAGS := -Itests/emulation $(PROJECT_FLAGS) -DTFUSE_CUDA -DTFUSE_HOPPER -DTFUSE_EMULATED
 LIBRARY_SOURCES += $(filter-out %/runtime.cu %/blas.cu,$(CUDA_KERNEL_SOURCES)) $(CUDA_HOST_SOURCES) \
     $(filter-out tests/emulation/test_%,$(wildcard tests/emulation/*.cpp))
 TEST_SOURCES += $(wildcard tests/emulation/test_*)

@@ -9,7 +9,7 @@ TIDY_FILES := $(filter-out $(if $(CUDA_ROOT),,$(TOOLKIT_FILES)),$(call code,c cu
 TYPED_PYTHON_FILES = $(filter-out tests/%,$(call code,py))
 SHELL_FILES = $(call code,sh) $(wildcard mk/*.sh) .ci/run
 
-TIDY_FLAGS := $(filter-out -DTFUSE_CUDA,$(PROJECT_FLAGS)) -idirafter engine -DTFUSE_CUDA -Wall
+TIDY_FLAGS := $(filter-out -DTFUSE_CUDA,$(PROJECT_FLAGS)) -idirafter engine -DTFUSE_CUDA -DTFUSE_HOPPER -Wall
 tidy_headers = $(if $(filter $(TOOLKIT_FILES),$(1)),-isystem $(CUDA_ROOT)/include,-Itests/emulation)
 tidy_language = $(if $(filter %.c,$(1)),-std=c11,-x c++ -std=c++17 -Wno-unknown-pragmas $(tidy_headers))
 

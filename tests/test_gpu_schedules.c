@@ -4,6 +4,7 @@
 #include "tests/check.h"
 
 #ifdef TFUSE_CUDA
+#include "kernels/cuda/hopper/hopper.h"
 #include "layers/chain_cuda.h"
 
 #include <math.h>
@@ -21,21 +22,33 @@ static int between(int least, int most) {
 #define ONE_OF(type, ...)                                                                                    \
     ((type[]){__VA_ARGS__})[between(0, sizeof((type[]){__VA_ARGS__}) / sizeof(type) - 1)]
 
+// Their tiles are whole strips, and may be larger than the map.
+static void draw_for_hopper(const tfuse_chain *chain, tfuse_schedule *s) {
+    s->build = tfuse_hopper_build(chain), s->warps = 4 * between(1, 4), s->staged = between(0, 1),
+    s->parts = 1;
+    s->warp_tiles[0] = 0, s->warp_tiles[1] = chain->project.outputs ? between(0, 2) : 0;
+    if (!chain->depthwise.outputs) return;
+    s->images = ONE_OF(int, 1, 1, 2, 4), s->parts = ONE_OF(int, 1, 1, 2, 3, 4);
+    s->rows = s->parts * tfuse_ceil_div(s->rows, s->parts), s->columns = TFUSE_STRIP * between(1, 4);
+}
+
 // The times are too short for cuBLASLt to win, and random, so that every cut comes up, a norm's too.
 static double choose_at_random(const tfuse_chain *chain, const tfuse_cuda_device *device, tfuse_schedule *s) {
     if (!tfuse_chain_fits(chain, device)) return INFINITY;
     int extent[3];
     tfuse_chain_extent(chain, extent);
+    int hopper_draws = tfuse_hopper_build(chain) != TFUSE_BUILDS && between(0, 1) ? 200 : 0;
     for (tfuse_layout layout;;) {
         int *tile[3] = {&s->images, &s->rows, &s->columns};
         for (int i = 0; i < 3; i++) *tile[i] = between(0, 1) ? extent[i] : between(1, extent[i]);
         s->splits = ONE_OF(int, 1, 1, 2, 3, 5);
         s->warps = between(1, 16);
-        s->build = between(0, TFUSE_BUILDS - 1);
+        s->build = between(0, TFUSE_POINTWISE);
         s->warp_tiles[0] = chain->widen.outputs ? between(0, 7) : 0;
         s->warp_tiles[1] = chain->project.outputs ? between(0, 7) : 0;
         s->parts = ONE_OF(int, 1, 2, 2, 4, 4, 8);
         s->staged = between(0, 3);
+        if (hopper_draws-- > 0) draw_for_hopper(chain, s);
         if (tfuse_lay_out(chain, s, device, &layout))
             return between(1, 100) / (chain->norm.present ? 20.0 : 1e3);
     }
@@ -86,7 +99,8 @@ static void say_gate(char *text, int channels) {
 
 static void inverted_residual(char *text) {
     const bool stem = !between(0, 4), led = !stem && !between(0, 4), gated = !between(0, 2);
-    const char *activation = between(0, 2) ? gated ? "act=silu" : "act=relu6" : any_activation();
+    const char *activation =
+        between(0, 2) ? ONE_OF(const char *, "act=silu", "act=relu6", "act=hard_swish") : any_activation();
     const int hidden = ONE_OF(int, 16, 40, 58, 72, 168);
     say_input(text, stem ? 3 : ONE_OF(int, 3, 16, 17, 24, 40, 58, 112, 280), stem ? 2 : 1);
     say(text, " block");
@@ -105,7 +119,8 @@ static void inverted_residual(char *text) {
 }
 
 static void separable(char *text) {
-    const int channels = ONE_OF(int, 3, 8, 17, 40, 58), size = ONE_OF(int, 3, 5, 7), stride = between(1, 2);
+    const int channels = ONE_OF(int, 3, 8, 17, 40, 58), size = ONE_OF(int, 3, 3, 5, 7),
+              stride = between(1, 2);
     say_input(text, channels, 1);
     say(text, " block");
     say_depthwise(text, "depthwise", size, stride, any_activation());
@@ -164,11 +179,11 @@ static void check_random(void (*describe)(char *text), int rounds) {
 }
 
 TEST(gpu_inverted_residuals_are_right_under_any_schedule) {
-    check_random(inverted_residual, 80);
+    check_random(inverted_residual, 120);
 }
 
 TEST(gpu_separable_blocks_are_right_under_any_schedule) {
-    check_random(separable, 60);
+    check_random(separable, 90);
 }
 
 TEST(gpu_decoupled_convolutions_are_right_under_any_schedule) {

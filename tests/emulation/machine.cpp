@@ -74,7 +74,7 @@ namespace {
 constexpr int MOST_THREADS = 1024;
 constexpr size_t STACK_BYTES = 256 << 10;
 
-enum class State { READY, AT_WARP_OPERATION, AT_BARRIER, DONE };
+enum class State { READY, AT_WARP_OPERATION, AT_WARPGROUP_BARRIER, AT_BARRIER, DONE };
 
 struct Copy {
     int offset, group;
@@ -138,8 +138,8 @@ void run_lanes(Thread *lanes) {
     stop(State::READY);
 }
 
-// Returns whether the warp has stopped at a barrier, and not at the kernel's end.
-bool run_warp(Thread *lanes) {
+// Runs it to a barrier, or to the kernel's end.
+State run_warp(Thread *lanes) {
     for (;;) {
         run_lanes(lanes);
         const Thread *leader = nullptr;
@@ -152,20 +152,38 @@ bool run_warp(Thread *lanes) {
                       &lanes[i] - threads);
             operands[i] = lanes[i].operands;
         }
-        if (!leader || leader->state == State::AT_BARRIER) return leader;
+        if (!leader) return State::DONE;
+        if (leader->state != State::AT_WARP_OPERATION) return leader->state;
         leader->operation(operands);
     }
 }
 
-void run_block(std::vector<unsigned> &warps) {
+// Returns whether the four warps have stopped at the block's barrier, and not at the kernel's end.
+bool run_warpgroup(Thread *first) {
+    size_t warps[] = {0, 1, 2, 3};
+    for (;;) {
+        std::shuffle(warps, warps + 4, order);
+        int waiting = 0;
+        bool unfinished = false;
+        for (size_t warp : warps) {
+            const State state = run_warp(first + 32 * warp);
+            waiting += state == State::AT_WARPGROUP_BARRIER;
+            unfinished |= state != State::DONE;
+        }
+        if (!waiting) return unfinished;
+        if (waiting < 4) fault("only %d warps of a warpgroup came to its barrier", waiting);
+    }
+}
+
+void run_block(std::vector<unsigned> &warpgroups) {
     memset(shared, 0xff, shared_bytes); // NaN, as halves and as floats
     block_has_waited = false;
-    for (size_t i = 0; i < 32 * warps.size(); i++)
+    for (size_t i = 0; i < 128 * warpgroups.size(); i++)
         threads[i].state = i < block_size.x ? State::READY : State::DONE;
     for (bool unfinished = true; unfinished;) {
         unfinished = false;
-        std::shuffle(warps.begin(), warps.end(), order);
-        for (size_t warp : warps) unfinished |= run_warp(&threads[32 * warp]);
+        std::shuffle(warpgroups.begin(), warpgroups.end(), order);
+        for (size_t group : warpgroups) unfinished |= run_warpgroup(&threads[128 * group]);
     }
     if (!block_has_waited) fault("the thread block never waited for the previous kernel");
 }
@@ -191,6 +209,11 @@ void with_warp(WarpOperation *operation, void *operands) {
 void block_barrier() {
     running->operation = nullptr;
     stop(State::AT_BARRIER);
+}
+
+void warpgroup_barrier() {
+    running->operation = nullptr;
+    stop(State::AT_WARPGROUP_BARRIER);
 }
 
 void note_wait_for_previous_kernel() {
@@ -225,12 +248,12 @@ void run_grid(unsigned blocks, int thread_count, int bytes, const std::function<
     if (posix_memalign(&memory, 128, bytes)) fault("no memory for %d shared bytes", bytes);
     shared = static_cast<char *>(memory);
     start_threads(thread_count);
-    std::vector<unsigned> warps((thread_count + 31) / 32);
-    std::iota(warps.begin(), warps.end(), 0);
+    std::vector<unsigned> warpgroups((thread_count + 127) / 128);
+    std::iota(warpgroups.begin(), warpgroups.end(), 0);
     bool backwards = order() % 2;
     for (unsigned i = 0; i < blocks; i++) {
         block_index.x = backwards ? blocks - 1 - i : i;
-        run_block(warps);
+        run_block(warpgroups);
     }
     free(memory);
 }

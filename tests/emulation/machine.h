@@ -27,6 +27,7 @@ using WarpOperation = void(void *const operands[32]);
 void with_warp(WarpOperation *operation, void *operands);
 
 void block_barrier();
+void warpgroup_barrier();
 void note_wait_for_previous_kernel();
 
 // The 16 bytes reach shared memory at this thread's next wait. Until then the place holds NaN.
@@ -54,6 +55,26 @@ struct Shuffle {
 };
 
 WarpOperation multiply_16x8x16, distribute_matrices, exchange_values, do_nothing;
+
+// ---- warpgroup.cpp
+
+// Cores of 8 x 8 halves in shared memory.
+struct Cores {
+    int offset, summed_stride, other_stride;
+};
+
+struct WideProduct {
+    float *sums;
+    int columns;
+    bool add, a_in_registers;
+    uint32_t fragment[4];
+    Cores a, b;
+};
+
+// A product reads shared memory, and writes its sums, only when this thread waits for it.
+void start_product(const WideProduct &product);
+void end_product_group();
+void finish_products(int pending_groups);
 
 // ---- runtime.cpp
 

@@ -30,9 +30,15 @@ static int between(int least, int most) {
 }
 
 static tfuse_chain convolution(int batch, int side, int inputs, int outputs, int size, const char *weights) {
-    const tfuse_stage stage = {
-        inputs,  outputs, 1, side, side, tfuse_window_square(size, 1, size / 2), {TFUSE_CLAMP, 0, INFINITY},
-        weights, true};
+    const tfuse_stage stage = {inputs,
+                               outputs,
+                               1,
+                               side,
+                               side,
+                               tfuse_window_square(size, 1, size / 2),
+                               {TFUSE_CLAMP, 0, INFINITY},
+                               weights,
+                               TFUSE_BY_UNITS};
     return (tfuse_chain){batch, side, side, .project = stage};
 }
 

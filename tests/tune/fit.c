@@ -9,7 +9,8 @@ enum {
     MOST_CHAINS = 8192,
     MOST_TIMINGS = 4096,
     PASSES = 4,
-    CONSTANTS = sizeof(tfuse_costs) / sizeof(double)
+    CONSTANTS = sizeof(tfuse_costs) / sizeof(double),
+    PORTABLE_CONSTANTS = offsetof(tfuse_costs, planar_launch) / sizeof(double)
 };
 
 // The search looks at a few of a chain's timings: the fastest, those that the model likes, and some others.
@@ -25,7 +26,7 @@ typedef struct {
 
 static tfuse_cuda_device device;
 static sample *samples[MOST_CHAINS];
-static int sample_count;
+static int sample_count, first_fitted; // the constants before that one stay as they are
 
 // Files may time the same chain, and the same schedule.
 static bool read_chain(FILE *file) {
@@ -98,8 +99,8 @@ static verdict judge_all(const tfuse_costs *costs) {
 }
 
 static verdict judge_values(const double *values) {
-    tfuse_costs costs;
-    memcpy(&costs, values, sizeof costs);
+    tfuse_costs costs = tfuse_fitted_costs;
+    memcpy((double *)&costs + first_fitted, values, sizeof costs - first_fitted * sizeof(double));
     return judge_all(&costs);
 }
 
@@ -122,10 +123,15 @@ static void report(const tfuse_costs *costs) {
     }
     print_verdict(sample_count, judge_all(costs));
 #define PRINT_COST(name, value) printf("    X(%s, %.3g) \\\n", #name, costs->name);
-    TFUSE_COSTS(PRINT_COST)
+    if (!first_fitted) {
+        TFUSE_COSTS(PRINT_COST)
+        puts("");
+    }
+    TFUSE_HOPPER_COSTS(PRINT_COST)
 }
 
-int fit(char **paths, int count) {
+int fit(char **paths, int count, bool hopper_only) {
+    first_fitted = hopper_only ? PORTABLE_CONSTANTS : 0;
     for (int i = 0; i < count; i++) {
         FILE *file = fopen(paths[i], "rb");
         if (!file) return perror(paths[i]), 1;
@@ -138,7 +144,7 @@ int fit(char **paths, int count) {
         if (pass == PASSES) break;
         double values[CONSTANTS];
         memcpy(values, &costs, sizeof values);
-        descend(values, CONSTANTS, judge_values);
+        descend(values + first_fitted, CONSTANTS - first_fitted, judge_values);
         memcpy(&costs, values, sizeof costs);
     }
     report(&costs);

@@ -43,13 +43,15 @@ bool same_chain(const tfuse_chain *a, const tfuse_chain *b) {
 }
 
 int main(int argc, char **argv) {
-    if (argc > 3 && !strcmp(argv[1], "measure")) return measure(argv[2], argv + 3, argc - 3);
-    if (argc > 2 && !strcmp(argv[1], "fit")) return fit(argv + 2, argc - 2);
+    if (argc > 3 && !strcmp(argv[1], "measure")) return measure(argv[2], argv + 3, argc - 3, false);
+    if (argc > 3 && !strcmp(argv[1], "measure-hopper")) return measure(argv[2], argv + 3, argc - 3, true);
+    if (argc > 2 && !strcmp(argv[1], "fit")) return fit(argv + 2, argc - 2, false);
+    if (argc > 2 && !strcmp(argv[1], "fit-hopper")) return fit(argv + 2, argc - 2, true);
     if (argc == 3 && !strcmp(argv[1], "measure-bundles")) return measure_bundles(argv[2]);
     if (argc == 3 && !strcmp(argv[1], "fit-bundles")) return fit_bundles(argv[2]);
     if (argc == 4 && !strcmp(argv[1], "model")) return write_model(argv[2], argv[3]);
-    fputs("usage: tune measure TIMINGS MODEL:BATCH...\n"
-          "       tune fit TIMINGS...\n"
+    fputs("usage: tune measure[-hopper] TIMINGS MODEL:BATCH...\n"
+          "       tune fit[-hopper] TIMINGS...\n"
           "       tune measure-bundles TIMINGS\n"
           "       tune fit-bundles TIMINGS\n"
           "       tune model ARCHITECTURE FILE.tfuse\n",

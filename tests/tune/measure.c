@@ -14,6 +14,7 @@ static const double WORTH_TIMING = 2; // times the best prediction
 
 static struct {
     FILE *file;
+    bool hopper_only;
     const tfuse_target *target;
 
     struct {
@@ -68,16 +69,20 @@ static double predict(const tfuse_schedule *schedule, tfuse_layout *layout) {
     return tfuse_predict_microseconds(layout, state.target->gpu, &tfuse_fitted_costs);
 }
 
-// Keeps, for each tile shape and build that the search comes by, the schedule with the best prediction.
+// Whether only the better of two schedules is worth timing.
+static bool are_rivals(const tfuse_schedule *a, const tfuse_schedule *b) {
+    if (tfuse_needs_hopper(a->build) || tfuse_needs_hopper(b->build)) return !memcmp(a, b, sizeof *a);
+    return state.hopper_only || (a->build == b->build && !memcmp(a, b, offsetof(tfuse_schedule, warps)));
+}
+
+// Keeps the schedules that the search comes by, but for those that have a rival with a better prediction.
 static double note_candidate(const tfuse_schedule *schedule, const void *argument) {
     (void)argument;
     tfuse_layout layout;
     const double predicted = predict(schedule, &layout);
     if (predicted > WORTH_TIMING * state.best_prediction) return predicted;
     timing *kept = state.candidates, *end = kept + state.candidate_count;
-    while (kept < end && (memcmp(&kept->schedule, schedule, offsetof(tfuse_schedule, warps)) != 0 ||
-                          kept->schedule.build != schedule->build))
-        kept++;
+    while (kept < end && !are_rivals(&kept->schedule, schedule)) kept++;
     if (kept == state.candidates + MOST_TIMINGS) return predicted;
     if (kept == end || predicted < kept->microseconds) *kept = (timing){*schedule, (float)predicted};
     state.candidate_count += kept == end;
@@ -111,13 +116,19 @@ static timing search(const tfuse_chain *chain, tfuse_schedule chosen) {
     tfuse_search_schedules(chain, &chosen, note_candidate, NULL);
     timing *candidates = state.candidates;
     qsort(candidates, (size_t)state.candidate_count, sizeof(timing), faster);
-    const int count = state.candidate_count < CANDIDATES ? state.candidate_count : CANDIDATES;
-    for (int i = 0; i < count; i++)
-        candidates[i].microseconds = (float)time_schedule(&candidates[i].schedule, NULL);
+    const int count = state.candidate_count;
+    bool portable = false; // one such has been timed
+    for (int i = 0; i < count; i++) {
+        const bool hopper = tfuse_needs_hopper(candidates[i].schedule.build),
+                   wanted = i < CANDIDATES || (!hopper && !portable);
+        candidates[i].microseconds = wanted ? (float)time_schedule(&candidates[i].schedule, NULL) : INFINITY;
+        portable |= !hopper;
+    }
     qsort(candidates, (size_t)count, sizeof(timing), faster);
     for (timing *start = candidates; start < candidates + CLIMBS && start < candidates + count; start++) {
-        start->microseconds =
-            (float)tfuse_improve_schedule(chain, &start->schedule, start->microseconds, time_schedule, NULL);
+        if (!state.hopper_only && !tfuse_needs_hopper(start->schedule.build))
+            start->microseconds = (float)tfuse_improve_schedule(chain, &start->schedule, start->microseconds,
+                                                                time_schedule, NULL);
         if (start->microseconds < best.microseconds) best = *start;
     }
 
@@ -128,6 +139,9 @@ static timing search(const tfuse_chain *chain, tfuse_schedule chosen) {
     print_chain(stdout, chain);
     printf(": chosen %.1f, best %.1f ", state.timings[0].microseconds, best.microseconds);
     print_schedule(stdout, &best.schedule);
+    for (int i = 0; state.hopper_only && i < state.count; i++)
+        if (!tfuse_needs_hopper(state.timings[i].schedule.build))
+            printf(" portable %.1f", state.timings[i].microseconds);
     printf(header.blas_microseconds > 0 ? " cuBLASLt %.1f\n" : "\n", header.blas_microseconds);
     return best;
 }
@@ -182,7 +196,8 @@ static void measure_context(tfuse_context *context) {
     state.target = NULL;
 }
 
-int measure(const char *path, char **models, int count) {
+int measure(const char *path, char **models, int count, bool hopper_only) {
+    state.hopper_only = hopper_only;
     tfuse_cuda_device device;
     bench_open(&device);
     state.file = fopen(path, "wb");

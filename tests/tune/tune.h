@@ -19,11 +19,12 @@ typedef struct {
 } timing;
 
 // Times many schedules of each launch that the models, given as MODEL:BATCH, might make. A model is
-// an architecture or the path of a .tfuse file.
-int measure(const char *path, char **models, int count);
+// an architecture or the path of a .tfuse file. With `hopper_only`, one schedule stands for the portable
+// kernels.
+int measure(const char *path, char **models, int count, bool hopper_only);
 
 // Prints the constants that explain the timings best.
-int fit(char **paths, int count);
+int fit(char **paths, int count, bool hopper_only);
 
 // The same two for grouped GEMM, on random bundles.
 int measure_bundles(const char *path);

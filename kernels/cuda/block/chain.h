@@ -6,6 +6,15 @@
 #include "kernels/cuda/block/program.h"
 #include "kernels/tensor.h"
 
+// The order of a stage's weights, which depends on the kernel that reads them.
+typedef enum {
+    TFUSE_FOR_WARPS,    // B fragments of mma
+    TFUSE_BY_UNITS,     // the same, for the kernels that read whole units from device memory
+    TFUSE_AS_FRAGMENTS, // A fragments of wgmma; this and the rest are hopper/pack.c's
+    TFUSE_AS_CORES,
+    TFUSE_AS_TAPS
+} tfuse_weight_order;
+
 // A convolution with its bias and activation. It is absent if it has no outputs. A depthwise stage that reads
 // the input may have several terms: its outputs are then the inputs, rounded up to 16, once for each term.
 typedef struct {
@@ -14,7 +23,7 @@ typedef struct {
     tfuse_window window; // of the padding, only the top and the left are read
     tfuse_activation activation;
     const void *weights; // packed, on the device; choosing a schedule does not need them
-    bool by_units;       // packed for the kernels that read whole units from device memory
+    tfuse_weight_order packing;
 } tfuse_stage;
 
 // What one launch runs, in the order of the fields. These chains exist:
@@ -39,10 +48,22 @@ typedef struct {
     int output_pitch; // in channels, if the output is a part of a wider tensor; otherwise 0
 } tfuse_chain;
 
-// The kernels: three builds of the fused one, and the pointwise one, which alone reads a gate.
-typedef enum { TFUSE_LEAN, TFUSE_MEDIUM, TFUSE_WIDE, TFUSE_POINTWISE, TFUSE_BUILDS } tfuse_build;
+// The kernels: three builds of the fused one, the pointwise one, and those of kernels/cuda/hopper/.
+typedef enum {
+    TFUSE_LEAN,
+    TFUSE_MEDIUM,
+    TFUSE_WIDE,
+    TFUSE_POINTWISE,
+    TFUSE_PLANAR,
+    TFUSE_INVERTED,
+    TFUSE_BUILDS
+} tfuse_build;
 
-// How a chain is spread over the GPU.
+static inline bool tfuse_needs_hopper(int build) {
+    return build > TFUSE_POINTWISE;
+}
+
+// How a chain is spread over the GPU. hopper/hopper.h says how its kernels read the last three fields.
 typedef struct {
     int images, rows,
         columns;       // a thread block's tile; in a pointwise chain without a gate, a pixel is an image
@@ -61,10 +82,14 @@ typedef struct {
     int most_threads; // that the kernel's registers allow on one multiprocessor
     int fold;         // what the kernel takes for images, in one real image
     int blocks;
+    bool adds; // a residual
 } tfuse_layout;
 
 // ---- pack.c. Weights are [outputs][inputs / groups][height][width], and a bias may be NULL. The memory must
 // be zeroed. Packing returns the first weight that a half cannot hold, or NULL.
+
+// Gives each stage the packing that the build reads.
+void tfuse_choose_packings(tfuse_chain *chain, int build);
 
 int tfuse_stage_units(const tfuse_stage *stage); // of one pixel, that one group of 16 outputs reads
 int tfuse_stage_steps(const tfuse_stage *stage);

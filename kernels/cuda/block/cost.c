@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-const tfuse_costs tfuse_fitted_costs = {TFUSE_COSTS(TFUSE_COST_VALUE)};
+const tfuse_costs tfuse_fitted_costs = {TFUSE_COSTS(TFUSE_COST_VALUE) TFUSE_HOPPER_COSTS(TFUSE_COST_VALUE)};
 
 // One thread block, summed over its phases.
 typedef struct {
@@ -206,6 +206,8 @@ double tfuse_predict_microseconds(const tfuse_layout *layout, const tfuse_cuda_d
               by_memory = device->shared_per_multiprocessor / footprint;
     const int by_registers = layout->most_threads / layout->threads;
     const int resident = by_memory < 1 ? 1 : by_memory < by_registers ? by_memory : by_registers;
+    if (tfuse_needs_hopper(layout->build))
+        return tfuse_hopper_predict(layout, device->multiprocessors, resident, k);
     tally t = {p, k, layout->threads / 32, layout->most_threads, fmax(8192, 262144.0 - resident * footprint)};
     if (layout->build == TFUSE_POINTWISE)
         add_pointwise(&t, layout->warp_tile);

@@ -3,6 +3,7 @@
 #define TFUSE_KERNELS_CUDA_BLOCK_COST_H
 
 #include "kernels/cuda/block/chain.h"
+#include "kernels/cuda/hopper/cost.h"
 
 #include <math.h>
 
@@ -99,12 +100,17 @@
 
 typedef struct {
     TFUSE_COSTS(TFUSE_COST_FIELD)
+    TFUSE_HOPPER_COSTS(TFUSE_COST_FIELD)
 } tfuse_costs;
 
 extern const tfuse_costs tfuse_fitted_costs;
 
 double tfuse_predict_microseconds(const tfuse_layout *layout, const tfuse_cuda_device *device,
                                   const tfuse_costs *k);
+
+// The same for hopper/'s kernels, of which a multiprocessor holds `resident` thread blocks.
+double tfuse_hopper_predict(const tfuse_layout *layout, int multiprocessors, int resident,
+                            const tfuse_costs *k);
 
 // The longer of two times, and somewhat more when they are close.
 static inline double tfuse_longer(double a, double b) {

@@ -19,6 +19,26 @@ DEVICE float4 add_across_lanes(float4 sum, int first_mask, int end_mask) {
     return sum;
 }
 
+// Multiplies the means of one slice of channels, which are rows of `a`, by the squeeze weights.
+DEVICE void write_share(const tfuse_gate &gate, uint4 a, int slice, float4 *out, bool writes) {
+    const uint4 *weights = reinterpret_cast<const uint4 *>(gate.weights) + 32 * (slice + 1) + lane_index();
+    constexpr int BATCH = 4; // loads in flight
+    NO_UNROLL
+    for (int first = 0; 4 * first < gate.quads; first += BATCH) {
+        uint4 b[BATCH];
+        UNROLL
+        for (int i = 0; i < BATCH; i++)
+            b[i] = load_constant(weights + 32 * (gate.steps + 1) * min(first + i, gate.quads / 4 - 1));
+        UNROLL
+        for (int i = 0; i < BATCH; i++) {
+            const float4 left = mma_16x8x16(a, b[i].x, b[i].y, {}),
+                         right = mma_16x8x16(a, b[i].z, b[i].w, {});
+            if (writes && 4 * (first + i) < gate.quads)
+                out[4 * (first + i) * gate.shares] = make_float4(left.x, left.y, right.x, right.y);
+        }
+    }
+}
+
 // `quarters` is a quarter of the sum of each of the lane's four channels over its slot.
 DEVICE void squeeze_share(const tfuse_program &p, const Tile &tile, int slice, int image, int strip,
                           float4 quarters) {
@@ -40,22 +60,7 @@ DEVICE void squeeze_share(const tfuse_program &p, const Tile &tile, int slice, i
     const int place = quotient(tile.y, p.rows) * p.across.value + quotient(tile.x, p.columns);
     float4 *out = gate_shares(p.gate, tile.image + image, t) +
                   ((place * sweep.strips.value + strip) * sweep.total_slices + slice);
-    const uint4 *weights = reinterpret_cast<const uint4 *>(p.gate.weights) + 32 * (slice + 1) + lane;
-    constexpr int BATCH = 4; // loads in flight
-    NO_UNROLL
-    for (int first = 0; 4 * first < p.gate.quads; first += BATCH) {
-        uint4 b[BATCH];
-        UNROLL
-        for (int i = 0; i < BATCH; i++)
-            b[i] = load_constant(weights + 32 * (p.gate.steps + 1) * min(first + i, p.gate.quads / 4 - 1));
-        UNROLL
-        for (int i = 0; i < BATCH; i++) {
-            const float4 left = mma_16x8x16(a, b[i].x, b[i].y, {}),
-                         right = mma_16x8x16(a, b[i].z, b[i].w, {});
-            if (writes && 4 * (first + i) < p.gate.quads)
-                out[4 * (first + i) * p.gate.shares] = make_float4(left.x, left.y, right.x, right.y);
-        }
-    }
+    write_share(p.gate, a, slice, out, writes);
 }
 
 // Leaves the image's activated squeeze vector where the excite product reads it.

@@ -1,4 +1,4 @@
-#include "kernels/cuda/block/chain.h"
+#include "kernels/cuda/hopper/hopper.h"
 
 extern const tfuse_fused_kernel tfuse_fused_lean, tfuse_fused_medium, tfuse_fused_wide,
     tfuse_pointwise_kernels[][2];
@@ -6,6 +6,7 @@ extern const tfuse_fused_kernel tfuse_fused_lean, tfuse_fused_medium, tfuse_fuse
 static const tfuse_fused_kernel *kernel_of(const tfuse_layout *layout) {
     static const tfuse_fused_kernel *const builds[] = {&tfuse_fused_lean, &tfuse_fused_medium,
                                                        &tfuse_fused_wide};
+    if (tfuse_needs_hopper(layout->build)) return tfuse_hopper_kernel(layout);
     if (layout->build != TFUSE_POINTWISE) return builds[layout->build];
     return &tfuse_pointwise_kernels[layout->warp_tile][layout->program.gate.quads != 0];
 }

@@ -1,8 +1,6 @@
 // From a chain and a schedule to the kernel's program: tile counts and the map of shared memory.
-#include "kernels/cuda/block/chain.h"
-
-#include <limits.h>
-#include <stdint.h>
+#include "kernels/cuda/block/layout.h"
+#include "kernels/cuda/hopper/hopper.h"
 
 static const int build_threads[] = {TFUSE_LEAN_THREADS, TFUSE_MEDIUM_THREADS, TFUSE_WIDE_THREADS};
 
@@ -12,14 +10,6 @@ static const struct {
     int pixels, groups, most_threads;
 } warp_tiles[] = {TFUSE_WARP_TILES(WARP_TILE)}, pointwise_tiles[] = {TFUSE_POINTWISE_TILES(POINTWISE_TILE)};
 _Static_assert(sizeof warp_tiles == sizeof pointwise_tiles, "one index serves both");
-
-static int groups_of(int channels) {
-    return tfuse_ceil_div(channels, TFUSE_GROUP);
-}
-
-static int odd_pitch(int units) {
-    return 16 * (units | 1);
-}
 
 // The exponent of the most lanes, a power of two up to a warp, that each of `items` can have.
 static int lanes_log2(int threads, int items) {
@@ -36,26 +26,6 @@ static int warps_across(int warps, int across, int down) {
         if (rounds < least) least = rounds, best = count;
     }
     return best;
-}
-
-// The layout so far.
-typedef struct {
-    const tfuse_chain *chain;
-    const tfuse_schedule *schedule;
-    tfuse_program *program;
-    int pixels, warps;
-    int64_t shared_bytes;
-} builder;
-
-static int reserve(builder *b, int64_t bytes) {
-    const int64_t offset = b->shared_bytes;
-    b->shared_bytes += (bytes + 127) / 128 * 128;
-    return (int)(offset % INT_MAX);
-}
-
-static tfuse_region reserve_pixels(builder *b, int pixels, int channels) {
-    const int pitch = odd_pitch(2 * groups_of(channels));
-    return (tfuse_region){reserve(b, (int64_t)pixels * pitch), pitch};
 }
 
 // Pads `bytes` until `times` of it move an address to the same bank as `wanted` does.
@@ -284,7 +254,7 @@ static bool lay_out_product(builder *b, int index, const tfuse_stage *stage, tfu
     return describe_product(b, index, stage, source) && place_warps(b, product);
 }
 
-static void lay_out_gate(builder *b) {
+void tfuse_lay_out_gate(builder *b) {
     const tfuse_chain *chain = b->chain;
     tfuse_program *p = b->program;
     const int quads = 4 * groups_of(chain->squeeze.outputs);
@@ -308,7 +278,7 @@ static bool lay_out_fused(builder *b, int most_shared_bytes) {
     else if (!lay_out_depthwise(b))
         return false;
     if (b->shared_bytes > most_shared_bytes) return false;
-    if (chain->squeeze.outputs) lay_out_gate(b);
+    if (chain->squeeze.outputs) tfuse_lay_out_gate(b);
     if (chain->norm.present) p->table_pixels = b->pixels;
 
     tfuse_region source = chain->depthwise.outputs ? p->hidden : p->patch.region;
@@ -330,13 +300,13 @@ static bool lay_out_pointwise(builder *b) {
     const tfuse_schedule *s = b->schedule;
     tfuse_product *excite = &b->program->products[0], *project = &b->program->products[1];
     tfuse_stage stage = chain->project;
-    stage.by_units = true;
+    stage.packing = TFUSE_BY_UNITS;
     project->warp_pixels = pointwise_tiles[s->warp_tiles[1]].pixels,
     project->warp_groups = pointwise_tiles[s->warp_tiles[1]].groups;
     if (s->staged & 2 || !describe_product(b, 1, &stage, (tfuse_region){0}) || !place_warps(b, project))
         return false;
     if (!chain->excite.outputs) return true;
-    lay_out_gate(b);
+    tfuse_lay_out_gate(b);
     excite->sink = reserve_pixels(b, 1, chain->excite.outputs + TFUSE_GROUP); // written two groups at a time
     return s->images == 1 &&
            describe_product(b, 0, &chain->excite, reserve_pixels(b, 1, chain->excite.inputs));
@@ -352,6 +322,7 @@ static bool is_canonical(const tfuse_chain *chain, const tfuse_schedule *s, cons
     const int total = project->steps ? project->total_groups : p->depthwise.total_slices;
     const int each = project->steps ? project->groups : p->depthwise.slices;
     if (tfuse_ceil_div(total, each) != s->splits) return false;
+    if (tfuse_needs_hopper(s->build)) return true;
     if ((!chain->widen.outputs && s->warp_tiles[0]) || (!p->products[0].steps && s->staged & 1)) return false;
     return chain->project.outputs || (!s->warp_tiles[1] && !s->staged && s->parts == 1);
 }
@@ -361,11 +332,17 @@ bool tfuse_lay_out(const tfuse_chain *chain, const tfuse_schedule *s, const tfus
     int extent[3];
     tfuse_chain_extent(chain, extent);
     const int64_t pixels = (int64_t)s->images * s->rows * s->columns;
-    const bool pointwise = s->build == TFUSE_POINTWISE;
-    if (pixels > 1 << 13 || (pointwise ? !suits_pointwise(chain) : chain->excite.outputs)) return false;
-    layout->most_threads =
-        pointwise ? pointwise_tiles[s->warp_tiles[1]].most_threads : build_threads[s->build];
-    if (32 * s->warps > layout->most_threads) return false;
+    const bool pointwise = s->build == TFUSE_POINTWISE, hopper = tfuse_needs_hopper(s->build);
+    if (pixels > 1 << 13) return false;
+    if (hopper) {
+        if (!tfuse_hopper_runs(device)) return false;
+    } else {
+        layout->most_threads =
+            pointwise ? pointwise_tiles[s->warp_tiles[1]].most_threads : build_threads[s->build];
+        if ((pointwise ? !suits_pointwise(chain) : chain->excite.outputs) ||
+            32 * s->warps > layout->most_threads)
+            return false;
+    }
 
     const tfuse_stage *first = chain->lead.outputs        ? &chain->lead
                                : chain->expand.outputs    ? &chain->expand
@@ -390,7 +367,10 @@ bool tfuse_lay_out(const tfuse_chain *chain, const tfuse_schedule *s, const tfus
     p->output_bytes = p->output.pitch;
     if (chain->output_pitch) p->output.pitch = 2 * chain->output_pitch;
     builder b = {chain, s, p, (int)pixels, s->warps, 0};
-    if (!(pointwise ? lay_out_pointwise(&b) : lay_out_fused(&b, device->shared_per_block))) return false;
+    if (!(hopper      ? tfuse_hopper_lay_out(&b, &layout->most_threads)
+          : pointwise ? lay_out_pointwise(&b)
+                      : lay_out_fused(&b, device->shared_per_block)))
+        return false;
     if (32 * b.warps > layout->most_threads || b.shared_bytes > device->shared_per_block ||
         !is_canonical(chain, s, p))
         return false;
@@ -410,7 +390,7 @@ bool tfuse_lay_out(const tfuse_chain *chain, const tfuse_schedule *s, const tfus
     p->prefetch = first == &chain->depthwise && input_bytes * extent[0] > 8 << 20;
     layout->build = s->build, layout->warp_tile = s->warp_tiles[1], layout->threads = 32 * b.warps,
     layout->shared_bytes = (int)b.shared_bytes;
-    layout->fold = extent[0] / chain->batch, layout->blocks = (int)blocks;
+    layout->fold = extent[0] / chain->batch, layout->blocks = (int)blocks, layout->adds = chain->residual;
     return true;
 }
 

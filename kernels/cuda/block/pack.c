@@ -1,17 +1,12 @@
 // Weights in the order in which lanes load them.
-#include "kernels/cuda/block/chain.h"
-#include "kernels/half.h"
+#include "kernels/cuda/block/pack.h"
 
-#include <math.h>
-#include <stdint.h>
-
-static bool fits_half(float value) {
-    return fabsf(value) <= 65504;
-}
-
-// SiLU is h + h tanh(h) with h half its argument, and the kernel finds h already in its sums.
-static float scaled(const tfuse_stage *stage, float value) {
-    return stage->activation.kind == TFUSE_SILU ? value / 2 : value;
+void tfuse_choose_packings(tfuse_chain *chain, int build) {
+    if (build == TFUSE_POINTWISE) chain->project.packing = TFUSE_BY_UNITS;
+    if (!tfuse_needs_hopper(build)) return;
+    chain->expand.packing = TFUSE_AS_CORES;
+    chain->depthwise.packing = TFUSE_AS_TAPS;
+    chain->widen.packing = chain->project.packing = TFUSE_AS_FRAGMENTS;
 }
 
 static int first_unit(const tfuse_stage *stage, int group) {
@@ -37,7 +32,7 @@ int tfuse_stage_units(const tfuse_stage *stage) {
 
 int tfuse_stage_steps(const tfuse_stage *stage) {
     const int units = stage->window.size[0] * stage->window.size[1] * tfuse_stage_units(stage);
-    return stage->by_units ? 2 * tfuse_ceil_div(units, 4) : tfuse_ceil_div(units, 2);
+    return stage->packing == TFUSE_BY_UNITS ? 2 * tfuse_ceil_div(units, 4) : tfuse_ceil_div(units, 2);
 }
 
 size_t tfuse_product_bytes(const tfuse_stage *stage) {
@@ -67,7 +62,7 @@ const float *tfuse_pack_product(const tfuse_stage *stage, const float *weights, 
             for (int tap = 0; tap < taps; tap++, weights++) {
                 if (!fits_half(*weights)) return weights;
                 size_t unit = (size_t)tap * units + channel / TFUSE_UNIT, t = channel % TFUSE_UNIT / 2;
-                if (stage->by_units) { // in each four units, lane t holds all of unit t
+                if (stage->packing == TFUSE_BY_UNITS) { // in each four units, lane t holds all of unit t
                     const size_t pair = t;
                     t = unit % 4, unit = unit - t + pair;
                 }

@@ -59,6 +59,16 @@ enum { TFUSE_MOST_SHARED_AREA = 8 };
 #define TFUSE_RING_ROWS(stride) (4 + 2 * (stride))
 #define TFUSE_RING_ROW_BYTES(size) (2 * (8 + (size)-1) * 8 * TFUSE_LANE_CHANNELS(size))
 
+// In hopper/'s kernels a lane filters a strip of 7 outputs. Four strips' inputs are the slots of one product.
+enum { TFUSE_STRIP = 7 };
+#define TFUSE_STRIP_INPUTS(size, stride) ((TFUSE_STRIP - 1) * (stride) + (size))
+#define TFUSE_STRIP_SLOTS(size, stride) (4 * (TFUSE_STRIP_INPUTS(size, stride) + 1))
+#define TFUSE_INVERTED_THREADS(size, stride) ((size) == 3 && (stride) == 1 ? 512 : 384)
+
+// The pixels that a warpgroup of the planar kernel sums at once, and the most threads that leave room for
+// them.
+#define TFUSE_PLANAR_TILES(X) X(56, 512) X(112, 512) X(200, 384)
+
 // n / value is the high word of 2 n x magic, for n x value below 2^31.
 typedef struct {
     int value;
@@ -105,6 +115,15 @@ typedef struct {
     int halo_slots;  // the slots before them; 0 if the strip holds a whole row
     bool paired;     // rows are so short that a strip holds two images
 } tfuse_sweep;
+
+// How hopper/'s kernels cut a tile for their strips.
+typedef struct {
+    tfuse_divisor count; // bands, one below the other
+    int rows;            // of outputs, in each
+    tfuse_divisor pairs; // of channels
+    int items;           // pairs times strips
+    int buffers;         // of expand weights, for each warpgroup
+} tfuse_bands;
 
 // The product that feeds a sweep in registers.
 typedef struct {
@@ -175,16 +194,17 @@ typedef struct {
     tfuse_sweep lead;
     tfuse_expand expand;
     tfuse_sweep depthwise;
+    tfuse_bands bands;
     tfuse_region hidden; // the depthwise stage's output; its pitch is 0 if that goes to device memory
     tfuse_norm norm;
     tfuse_gate gate;
     tfuse_taps taps;
     tfuse_product products[2]; // excite or widen, and project
 
-    int pixel_table, part_sums, rings; // shared-memory offsets
-    int table_pixels;                  // the tile's, rounded up to whole warp tiles
-    bool prefetch;                     // the input is too large to be waiting in L2
-    int first_blocks;                  // that start before the previous kernel has ended
+    int pixel_table, window_table, part_sums, rings; // shared-memory offsets
+    int table_pixels;                                // the tile's, rounded up to whole warp tiles
+    bool prefetch;                                   // the input is too large to be waiting in L2
+    int first_blocks;                                // that start before the previous kernel has ended
 } tfuse_program;
 
 typedef struct {

@@ -1,5 +1,6 @@
 // The search for a schedule: try every tile shape with plain settings, then refine the best few.
 #include "kernels/cuda/block/cost.h"
+#include "kernels/cuda/hopper/hopper.h"
 
 #include <math.h>
 #include <string.h>
@@ -79,7 +80,7 @@ static void list_options(const tfuse_chain *chain, options lists[FIELDS]) {
     for (const int *each = (const int[]){32, 16, 12, 8, 6, 4, 3, 2, 1, 0}; *each; each++)
         offer(&lists[SPLITS], tfuse_ceil_div(total, tfuse_ceil_div(total, tfuse_ceil_div(total, *each))));
     lists[WARPS] = sizes((const int[]){1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 14, 16, 0}, 16);
-    lists[BUILD] = range(TFUSE_BUILDS);
+    lists[BUILD] = range(TFUSE_POINTWISE + 1);
     lists[FIRST_TILE] = lists[LAST_TILE] = range(WARP_TILES);
     lists[PARTS] = sizes((const int[]){1, 2, 4, 8, 16, 0}, 16);
     lists[STAGED] = range(4);
@@ -202,8 +203,9 @@ double tfuse_search_schedules(const tfuse_chain *chain, tfuse_schedule *schedule
     if (!tfuse_chain_is_known(chain)) return INFINITY;
     const judge q = {chain, measure, argument};
     *schedule = smallest(chain);
-    const double time = search(&q, fused_settings, schedule, measure(schedule, argument));
-    return chain->depthwise.outputs ? time : search(&q, pointwise_settings, schedule, time);
+    double time = search(&q, fused_settings, schedule, measure(schedule, argument));
+    if (!chain->depthwise.outputs) time = search(&q, pointwise_settings, schedule, time);
+    return tfuse_hopper_search(chain, schedule, time, measure, argument);
 }
 
 typedef struct {

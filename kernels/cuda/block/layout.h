@@ -1,0 +1,43 @@
+// What block/layout.c and hopper/layout.c share.
+#ifndef TFUSE_KERNELS_CUDA_BLOCK_LAYOUT_H
+#define TFUSE_KERNELS_CUDA_BLOCK_LAYOUT_H
+
+#include "kernels/cuda/block/chain.h"
+
+#include <limits.h>
+#include <stdint.h>
+
+static inline int groups_of(int channels) {
+    return tfuse_ceil_div(channels, TFUSE_GROUP);
+}
+
+static inline int odd_pitch(int units) {
+    return 16 * (units | 1);
+}
+
+// The layout so far.
+typedef struct {
+    const tfuse_chain *chain;
+    const tfuse_schedule *schedule;
+    tfuse_program *program;
+    int pixels, warps;
+    int64_t shared_bytes;
+} builder;
+
+static inline int reserve(builder *b, int64_t bytes) {
+    const int64_t offset = b->shared_bytes;
+    b->shared_bytes += (bytes + 127) / 128 * 128;
+    return (int)(offset % INT_MAX);
+}
+
+static inline tfuse_region reserve_pixels(builder *b, int pixels, int channels) {
+    const int pitch = odd_pitch(2 * groups_of(channels));
+    return (tfuse_region){reserve(b, (int64_t)pixels * pitch), pitch};
+}
+
+void tfuse_lay_out_gate(builder *b);
+
+// Also gives the most threads that the kernel's registers allow.
+bool tfuse_hopper_lay_out(builder *b, int *most_threads);
+
+#endif

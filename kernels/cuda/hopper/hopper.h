@@ -1,0 +1,35 @@
+// The host's side of the kernels that only Hopper runs. block/ calls these for the builds that need them.
+//
+// In their schedules, `warps` is a multiple of 4, `warp_tiles[1]` indexes TFUSE_PLANAR_TILES for every
+// product, and `parts` is the bands of a tile, whose columns are whole strips. Bit 0 of `staged` gives the
+// expand weights a second buffer, or copies the excite weights to shared memory.
+#ifndef TFUSE_KERNELS_CUDA_HOPPER_HOPPER_H
+#define TFUSE_KERNELS_CUDA_HOPPER_HOPPER_H
+
+#include "kernels/cuda/block/chain.h"
+
+// ---- pack.c, for the packings from TFUSE_AS_FRAGMENTS on
+
+int tfuse_hopper_steps(const tfuse_stage *stage);
+size_t tfuse_hopper_bytes(const tfuse_stage *stage);
+const float *tfuse_hopper_pack(const tfuse_stage *stage, const float *weights, const float *bias,
+                               void *packed);
+
+// ---- layout.c
+
+// The one build that has code for the chain, or TFUSE_BUILDS.
+int tfuse_hopper_build(const tfuse_chain *chain);
+
+// ---- schedule.c
+
+// Replaces `best`, whose time is `time`, if one of these kernels is faster. Returns the lesser time.
+double tfuse_hopper_search(const tfuse_chain *chain, tfuse_schedule *best, double time,
+                           tfuse_schedule_measure *measure, const void *argument);
+
+// ---- launch.c
+
+// Whether this build has the kernels, and the device can run them.
+bool tfuse_hopper_runs(const tfuse_cuda_device *device);
+const tfuse_fused_kernel *tfuse_hopper_kernel(const tfuse_layout *layout);
+
+#endif

@@ -1,0 +1,148 @@
+// The planes, strips and tables of a tile.
+#include "kernels/cuda/block/layout.h"
+#include "kernels/cuda/hopper/hopper.h"
+
+#define PLANAR_TILE(pixels, threads) {pixels, threads},
+static const struct { int pixels, most_threads; } planar_tiles[] = {TFUSE_PLANAR_TILES(PLANAR_TILE)};
+
+enum { INVERTED_TILES = 2, PLANAR_TILES = sizeof planar_tiles / sizeof planar_tiles[0] };
+
+int tfuse_hopper_build(const tfuse_chain *chain) {
+    const tfuse_stage *depthwise = &chain->depthwise;
+    if (chain->lead.outputs || chain->norm.present || chain->project.groups > 1) return TFUSE_BUILDS;
+    if (!depthwise->outputs) return TFUSE_PLANAR;
+    if (chain->widen.outputs || depthwise->outputs != depthwise->inputs) return TFUSE_BUILDS;
+    if (!chain->expand.outputs)
+        return chain->project.outputs && depthwise->window.size[0] == 3 ? TFUSE_PLANAR : TFUSE_BUILDS;
+    const tfuse_activation_kind kind = depthwise->activation.kind;
+    const bool compiled = kind == TFUSE_CLAMP || kind == TFUSE_SILU || kind == TFUSE_HARD_SWISH;
+    return compiled && chain->expand.activation.kind == kind ? TFUSE_INVERTED : TFUSE_BUILDS;
+}
+
+static int steps_as(tfuse_stage stage, tfuse_weight_order packing) {
+    stage.packing = packing;
+    return tfuse_hopper_steps(&stage);
+}
+
+// From one plane to the next, an address moves `bank_shift` bytes through the banks.
+static bool lay_out_product(builder *b, int index, const tfuse_stage *stage, int bank_shift) {
+    tfuse_program *p = b->program;
+    tfuse_product *product = &p->products[index];
+    product->weights = stage->weights;
+    product->steps = steps_as(*stage, TFUSE_AS_FRAGMENTS);
+    product->total_groups = groups_of(stage->outputs);
+    product->groups = tfuse_ceil_div(product->total_groups, index ? b->schedule->splits : 1);
+    product->activation = stage->activation;
+    product->warp_pixels = planar_tiles[b->schedule->warp_tiles[1]].pixels;
+    product->warps_across = tfuse_divide_by(tfuse_ceil_div(product->groups, 4));
+    p->table_pixels = tfuse_ceil_div(b->pixels, product->warp_pixels) * product->warp_pixels;
+    const int pitch = 16 * p->table_pixels + bank_shift;
+    product->source = (tfuse_region){reserve(b, (int64_t)2 * product->steps * pitch), pitch};
+    if (index) p->pixel_table = reserve(b, (int64_t)4 * p->table_pixels);
+    return (int64_t)product->total_groups * (product->steps + 1) * TFUSE_FRAGMENT_BYTES < INT_MAX;
+}
+
+// The planes that a product's window takes from the input.
+static void lay_out_window(tfuse_program *p, const tfuse_stage *stage) {
+    const tfuse_window *window = &stage->window;
+    const int units = tfuse_stage_units(stage);
+    p->taps.units = tfuse_divide_by(units), p->taps.width = tfuse_divide_by(window->size[1]);
+    p->patch.units = tfuse_divide_by(window->size[0] * window->size[1] * units);
+    for (int axis = 0; axis < 2; axis++) {
+        p->patch.scale[axis] = window->stride[axis], p->patch.pad[axis] = window->pad[axis];
+        p->taps.dilation[axis] = window->dilation[axis];
+    }
+}
+
+static bool lay_out_excite(builder *b) {
+    const tfuse_stage *stage = &b->chain->excite;
+    tfuse_product *excite = &b->program->products[0];
+    tfuse_lay_out_gate(b);
+    excite->weights = stage->weights, excite->steps = tfuse_stage_steps(stage);
+    excite->groups = excite->total_groups = groups_of(stage->outputs);
+    excite->source = reserve_pixels(b, 1, stage->inputs);
+    excite->sink = reserve_pixels(b, 1, stage->outputs + TFUSE_GROUP);
+    if (b->schedule->staged) excite->staged = reserve(b, (int64_t)tfuse_product_bytes(stage));
+    return b->schedule->images == 1;
+}
+
+static bool lay_out_dense(builder *b) {
+    const tfuse_chain *chain = b->chain;
+    tfuse_program *p = b->program;
+    lay_out_window(p, tfuse_chain_first_product(chain));
+    const int threads = 32 * b->warps, planes = p->patch.units.value,
+              across = planes < threads ? planes : threads;
+    p->patch.row_threads = tfuse_divide_by(across), p->patch.bands = threads / across;
+    p->patch.flat = tfuse_chain_is_flat(chain);
+    if (!p->patch.flat) p->window_table = reserve(b, (int64_t)16 * b->pixels);
+    if (b->schedule->parts > 1 || !lay_out_product(b, 1, &chain->project, 16)) return false;
+    if (chain->excite.outputs) return lay_out_excite(b);
+    p->products[0].sink = p->products[1].source;
+    return !b->schedule->staged && (!chain->widen.outputs || lay_out_product(b, 0, &chain->widen, 16));
+}
+
+// `height` and `width` are those of the depthwise stage's input.
+static bool lay_out_strips(builder *b, int height, int width, int bank_shift) {
+    const tfuse_stage *stage = &b->chain->depthwise;
+    const tfuse_schedule *s = b->schedule;
+    tfuse_program *p = b->program;
+    if (s->columns % TFUSE_STRIP || s->rows % s->parts) return false;
+    const int strips = s->columns / TFUSE_STRIP, groups = groups_of(stage->outputs),
+              pairs = 4 * tfuse_ceil_div(stage->outputs, TFUSE_UNIT);
+    const bool projects = b->chain->project.outputs;
+    p->depthwise = (tfuse_sweep){.weights = stage->weights,
+                                 .size = stage->window.size[0],
+                                 .stride = stage->window.stride[0],
+                                 .pad = {stage->window.pad[0], stage->window.pad[1]},
+                                 .height = height,
+                                 .width = width,
+                                 .activation = stage->activation,
+                                 .slices = tfuse_ceil_div(groups, projects ? 1 : s->splits),
+                                 .strips = tfuse_divide_by(strips),
+                                 .total_slices = groups};
+    p->bands = (tfuse_bands){tfuse_divide_by(s->parts), s->rows / s->parts, tfuse_divide_by(pairs),
+                             pairs * strips * s->parts * s->images, 1 + s->staged};
+    if (!projects) return !s->warp_tiles[1];
+    if (!lay_out_product(b, 1, &b->chain->project, bank_shift)) return false;
+    p->hidden = p->products[1].source;
+    return true;
+}
+
+static bool lay_out_inverted(builder *b) {
+    const tfuse_stage *expand = &b->chain->expand;
+    const tfuse_schedule *s = b->schedule;
+    tfuse_program *p = b->program;
+    if (s->images * s->parts * s->columns != 4 * TFUSE_STRIP || s->warp_tiles[1] >= INVERTED_TILES ||
+        !lay_out_strips(b, expand->height, expand->width, 64))
+        return false;
+    const tfuse_sweep *sweep = &p->depthwise;
+    const int steps = steps_as(*expand, TFUSE_AS_CORES),
+              reach = (p->bands.rows - 1) * sweep->stride + sweep->size;
+    const int pitch = 16 * (TFUSE_STRIP_SLOTS(sweep->size, sweep->stride) + 1);
+    lay_out_window(p, expand);
+    p->expand = (tfuse_expand){.weights = expand->weights, .steps = steps, .activation = expand->activation};
+    p->patch.rows = s->parts == 1 && expand->height < reach ? expand->height : reach;
+    p->patch.row_bytes = (int)((int64_t)2 * steps * pitch % INT_MAX);
+    p->patch.region = (tfuse_region){reserve(b, (int64_t)p->patch.rows * 2 * steps * pitch), pitch};
+    p->rings = reserve(b, (int64_t)b->warps * p->bands.buffers * steps * TFUSE_FRAGMENT_BYTES);
+    if (!b->chain->squeeze.outputs) return true;
+    tfuse_lay_out_gate(b);
+    p->gate.shares = p->down.value * p->across.value * sweep->total_slices;
+    return true;
+}
+
+bool tfuse_hopper_lay_out(builder *b, int *most_threads) {
+    const tfuse_chain *chain = b->chain;
+    const tfuse_schedule *s = b->schedule;
+    if (s->build != tfuse_hopper_build(chain) || s->warps % 4 || s->warp_tiles[0] ||
+        s->warp_tiles[1] >= PLANAR_TILES || s->staged > 1)
+        return false;
+    if (s->build == TFUSE_INVERTED) {
+        *most_threads =
+            TFUSE_INVERTED_THREADS(chain->depthwise.window.size[0], chain->depthwise.window.stride[0]);
+        return lay_out_inverted(b);
+    }
+    *most_threads = planar_tiles[s->warp_tiles[1]].most_threads;
+    return chain->depthwise.outputs ? !s->staged && lay_out_strips(b, chain->height, chain->width, 16)
+                                    : lay_out_dense(b);
+}

@@ -1,0 +1,156 @@
+// The planar kernel: it fills a tile's planes, with a copy of the input or with a 3 x 3 depthwise convolution
+// of it, and runs one or two products on them.
+#pragma once
+
+#include "kernels/cuda/block/gate.cuh"
+#include "kernels/cuda/hopper/planar_product.cuh"
+#include "kernels/cuda/hopper/strip_filter.cuh"
+
+// For each pixel number, where its window starts: the offset from the tile's first image, the row and the
+// column.
+DEVICE void write_window_table(const tfuse_program &p, const Tile &tile) {
+    NO_UNROLL
+    for (int pixel = thread_index(); pixel < pixel_count(p, tile); pixel += thread_count()) {
+        int image = pixel;
+        const int x = (tile.x + take_digit(image, p.columns)) * p.patch.scale[1] - p.patch.pad[1];
+        const int y = (tile.y + take_digit(image, p.rows)) * p.patch.scale[0] - p.patch.pad[0];
+        shared_at<int4>(p.window_table + 16 * pixel) =
+            make_int4(((image * p.input.height + y) * p.input.width + x) * p.input.pitch, y, x, 0);
+    }
+}
+
+// Starts the copy of a plane for each unit of each tap. A thread keeps its plane, and goes through the
+// pixels.
+DEVICE void gather_planes(const tfuse_program &p, const Tile &tile, const tfuse_region &planes) {
+    int first_pixel = thread_index();
+    const int first_plane = take_digit(first_pixel, p.patch.row_threads), pixels = pixel_count(p, tile),
+              stride = p.patch.bands;
+    if (first_pixel >= stride) return;
+    NO_UNROLL
+    for (int plane = first_plane; plane < p.patch.units.value; plane += p.patch.row_threads.value) {
+        int tap = plane;
+        const int unit = take_digit(tap, p.taps.units),
+                  x = take_digit(tap, p.taps.width) * p.taps.dilation[1], y = tap * p.taps.dilation[0];
+        const char *from = p.input.data + (pixel_offset(p.input, tile.image, y, x) + 16 * unit);
+        int to = shared_address(planes.offset + plane * planes.pitch + 16 * first_pixel);
+        if (p.patch.flat) {
+            from += (tile.x + first_pixel) * p.input.pitch;
+            NO_UNROLL
+            for (int pixel = first_pixel; pixel < pixels;
+                 pixel += stride, from += stride * p.input.pitch, to += 16 * stride)
+                copy_async(to, from, true);
+            continue;
+        }
+        NO_UNROLL
+        for (int pixel = first_pixel; pixel < pixels; pixel += stride, to += 16 * stride) {
+            const int4 window = shared_at<int4>(p.window_table + 16 * pixel);
+            copy_async(to, from + window.x,
+                       within(window.y + y, p.input.height) && within(window.z + x, p.input.width));
+        }
+    }
+}
+
+// A lane asks for one row at a time, which is too little to keep device memory busy.
+template <int STRIDE> DEVICE void prefetch_rows(const tfuse_program &p, const Tile &tile) {
+    const int top = tile.y * STRIDE - p.depthwise.pad[0], left = tile.x * STRIDE - p.depthwise.pad[1];
+    const int first = max(left, 0), end = min(left + (tile.columns - 1) * STRIDE + 3, p.input.width);
+    NO_UNROLL
+    for (int image = 0; image < tile.images && first < end; image++) {
+        const int y = top + thread_index();
+        if (thread_index() < (tile.rows - 1) * STRIDE + 3 && within(y, p.input.height))
+            prefetch_span(p.input.data + pixel_offset(p.input, tile.image + image, y, first),
+                          (end - first) * p.input.pitch);
+    }
+}
+
+// Neighbouring lanes take neighbouring pairs of channels, and read them a row ahead of the filter.
+template <int STRIDE> DEVICE void filter_planes(const tfuse_program &p, const Tile &tile) {
+    using Filter = StripFilter<3, STRIDE>;
+    const tfuse_sweep &sweep = p.depthwise;
+    const int rows = p.bands.rows, input_rows = (rows - 1) * STRIDE + 3;
+    NO_UNROLL
+    for (int item = thread_index(); item < p.bands.items; item += thread_count()) {
+        int number = item;
+        const int pair = take_digit(number, p.bands.pairs);
+        const Strip strip = Strip::numbered(p, number);
+        if (!strip.is_in(tile)) continue;
+        const int left = (tile.x + strip.x) * STRIDE - sweep.pad[1];
+        int y = (tile.y + strip.y) * STRIDE - sweep.pad[0];
+        const int in_map =
+            ((1 << min(max(p.input.width - left, 0), Filter::COLUMNS)) - 1) & ~0U << max(-left, 0);
+        const char *from =
+            p.input.data + (pixel_offset(p.input, tile.image + strip.image, y, left) + 4 * pair);
+        uint32_t loaded[Filter::COLUMNS];
+        const auto load_row = [&](bool wanted) {
+            const int mask = opaque(wanted && within(y, p.input.height) ? in_map : 0);
+            UNROLL
+            for (int x = 0; x < Filter::COLUMNS; x++)
+                loaded[x] = mask >> x & 1 ? load_word(from, x * p.input.pitch) : 0;
+            from += p.input.width * p.input.pitch, y++;
+        };
+        load_row(true);
+        Filter filter;
+        filter.start(sweep, pair);
+        int to = p.hidden.offset + pair / 4 * p.hidden.pitch + 4 * (pair % 4) + 16 * strip.first_pixel(p);
+        NO_UNROLL
+        for (int row = 0; row < input_rows; row++) {
+            typename Filter::Inputs inputs;
+            UNROLL
+            for (int x = 0; x < Filter::COLUMNS; x++) inputs[x] = unpack_halves(loaded[x]);
+            load_row(row + 1 < input_rows);
+            filter.take(row, rows, inputs, [&](const StripRow &sums) {
+                uint32_t packed[TFUSE_STRIP];
+                activate_and_pack(sweep.activation, sums, packed);
+                UNROLL
+                for (int x = 0; x < TFUSE_STRIP; x++) shared_at<uint32_t>(to + 16 * x) = packed[x];
+                to += 16 * p.columns.value;
+            });
+        }
+    }
+}
+
+template <int N, int THREADS, int STRIDE>
+__global__ void __launch_bounds__(THREADS, 1) separable(const __grid_constant__ tfuse_program p) {
+    const Tile tile = own_tile(p);
+    write_output_table(p, tile);
+    clear_spare_planes(p.products[1], p.bands.pairs.value / 4);
+    await_previous_kernel();
+    if (p.prefetch) prefetch_rows<STRIDE>(p, tile);
+    filter_planes<STRIDE>(p, tile);
+    PlanarProduct<N, Role::PROJECT>{p}.run(publish_planes);
+}
+
+template <int N, int THREADS>
+__global__ void __launch_bounds__(THREADS, 1) dense(const __grid_constant__ tfuse_program p) {
+    const Tile tile = own_tile(p);
+    const tfuse_product &widen = p.products[0], &first = p.products[!widen.steps];
+    if (!p.patch.flat) write_window_table(p, tile), block_barrier();
+    await_previous_kernel();
+    gather_planes(p, tile, first.source);
+    write_output_table(p, tile);
+    clear_spare_planes(first, p.patch.units.value);
+    const auto ready = [] { wait_for_copies(), publish_planes(); };
+    if (widen.steps) {
+        clear_spare_planes(p.products[1], 2 * widen.groups);
+        PlanarProduct<N, Role::WIDEN>{p}.run(ready);
+    }
+    PlanarProduct<N, Role::PROJECT>{p}.run(ready);
+}
+
+// The gates are worked out while the planes arrive.
+template <int N, int THREADS>
+__global__ void __launch_bounds__(THREADS, 1) gated(const __grid_constant__ tfuse_program p) {
+    const Tile tile = own_tile(p);
+    if (p.products[0].staged >= 0) stage_weights(p.products[0], {});
+    end_copy_group();
+    write_output_table(p, tile);
+    clear_spare_planes(p.products[1], p.patch.units.value);
+    await_previous_kernel();
+    gather_planes(p, tile, p.products[1].source);
+    end_copy_group();
+    finish_squeeze(p, tile.image);
+    wait_for_copy_groups<1>();
+    block_barrier();
+    excite(p);
+    PlanarProduct<N, Role::GATED_PROJECT>{p}.run([] { wait_for_copies(), publish_planes(); });
+}

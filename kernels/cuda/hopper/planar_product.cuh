@@ -1,0 +1,200 @@
+// A product whose pixels lie in shared memory as planes: one for each unit of channels, 16 bytes a pixel. A
+// warpgroup sums 64 output channels of N pixels. The weights are wgmma's A, and go from L2 straight to
+// registers; lane 4 g + t ends with channels 2 g and 2 g + 1 of its warp's group, for pixels 8 j + 2 t and
+// the next.
+#pragma once
+
+#include "kernels/cuda/block/warp_tile.cuh"
+#include "kernels/cuda/hopper/wgmma.cuh"
+
+#include <type_traits>
+
+DEVICE int warpgroup_count() {
+    return thread_count() / 128;
+}
+
+// Which of a warpgroup's four groups of channels this warp takes. Where some are missing, the turn spreads
+// the rest over the multiprocessor's four schedulers.
+DEVICE int turned_warp(int turn) {
+    return (warp_index() + turn + static_cast<int>(blockIdx.x)) & 3;
+}
+
+// Zeroes the planes from `first` on, which have zero weights but must be finite.
+DEVICE void clear_spare_planes(const tfuse_product &product, int first) {
+    const tfuse_region &planes = product.source;
+    NO_UNROLL
+    for (int byte = first * planes.pitch + 16 * thread_index(); byte < 2 * product.steps * planes.pitch;
+         byte += 16 * thread_count())
+        shared_at<uint4>(planes.offset + byte) = make_uint4(0, 0, 0, 0);
+}
+
+// For each pixel number, its offset from the tile's first output pixel, or -1 if it is cut off.
+DEVICE void write_output_table(const tfuse_program &p, const Tile &tile) {
+    NO_UNROLL
+    for (int pixel = thread_index(); pixel < p.table_pixels; pixel += thread_count()) {
+        int image = pixel;
+        const int x = take_digit(image, p.columns), y = take_digit(image, p.rows);
+        const bool inside = x < tile.columns && y < tile.rows && image < tile.images;
+        shared_at<int>(p.pixel_table + 4 * pixel) =
+            inside ? ((image * p.output.height + y) * p.output.width + x) * p.output.pitch : -1;
+    }
+}
+
+// Calls `use` with the activation's kind as a constant.
+template <class Use> DEVICE void with_kind(const tfuse_activation &activation, Use use) {
+    const auto is = [&](tfuse_activation_kind kind) { return opaque(activation.kind) == kind; };
+    if (is(TFUSE_IDENTITY))
+        use(std::integral_constant<tfuse_activation_kind, TFUSE_IDENTITY>());
+    else if (is(TFUSE_CLAMP))
+        use(std::integral_constant<tfuse_activation_kind, TFUSE_CLAMP>());
+    else if (is(TFUSE_SILU))
+        use(std::integral_constant<tfuse_activation_kind, TFUSE_SILU>());
+    else if (is(TFUSE_HARD_SWISH))
+        use(std::integral_constant<tfuse_activation_kind, TFUSE_HARD_SWISH>());
+    else
+        use(std::integral_constant<tfuse_activation_kind, TFUSE_GELU>());
+}
+
+enum class Role { WIDEN, PROJECT, GATED_PROJECT };
+
+template <int N, Role ROLE> struct PlanarProduct {
+    static constexpr int AHEAD = 8; // steps of weights in registers
+
+    const tfuse_program &p;
+    const tfuse_product &product = p.products[ROLE != Role::WIDEN];
+    int group, pixel; // the first, of the warp
+    bool real;        // the group exists
+    const uint4 *weights;
+    uint4 fragments[AHEAD];
+    float2 bias;
+    float sums[N / 2];
+
+    DEVICE void fetch(int slot, int step) {
+        if (step >= product.steps) return;
+        fragments[slot] = load_constant(weights + 32 * step);
+        fragments[slot + 1] = load_constant(weights + 32 * (step + 1));
+    }
+
+    DEVICE void start(int item, Groups groups) {
+        const int turn = turned_warp(item), own = 4 * take_digit(item, product.warps_across) + turn;
+        real = own < groups.count, group = groups.first + min(own, groups.count - 1), pixel = N * item;
+        const char *record = own_weights(product, {group, 1});
+        bias = load_constant(reinterpret_cast<const float2 *>(record) + lane_index() / 4);
+        weights = reinterpret_cast<const uint4 *>(record + TFUSE_FRAGMENT_BYTES) + lane_index();
+        UNROLL
+        for (int slot = 0; slot < AHEAD; slot++) fragments[slot] = {};
+        UNROLL
+        for (int slot = 0; slot < AHEAD; slot += 2) fetch(slot, slot);
+    }
+
+    DEVICE int channel_byte() const { return 32 * group + (lane_index() & ~3); }
+    DEVICE int own_table() const { return p.pixel_table + 4 * pixel + 8 * (lane_index() % 4); }
+
+    // The sums start as the bias and the residual.
+    DEVICE void seed(int64_t origin) {
+        if (ROLE == Role::WIDEN || !p.residual) {
+            UNROLL
+            for (int i = 0; i < N / 2; i++) sums[i] = i & 2 ? bias.y : bias.x;
+            return;
+        }
+        const char *residual = p.residual + (origin + min(channel_byte(), p.output_bytes - 4));
+        const float scale = product.activation.kind == TFUSE_SILU ? 0.5F : 1;
+        const int table = own_table();
+        UNROLL
+        for (int j = 0; j < N / 8; j++) {
+            const int2 offsets = shared_at<int2>(table + 32 * j);
+            UNROLL
+            for (int e = 0; e < 2; e++) {
+                const float2 pair = unpack_halves(
+                    *reinterpret_cast<const uint32_t *>(residual + max(e ? offsets.y : offsets.x, 0)));
+                sums[4 * j + e] = fmaf(pair.x, scale, bias.x),
+                             sums[4 * j + 2 + e] = fmaf(pair.y, scale, bias.y);
+            }
+        }
+    }
+
+    // A gate scales the weights, which are fewer than the pixels' values.
+    DEVICE uint4 gated(uint4 a, int step) const {
+        if (ROLE != Role::GATED_PROJECT) return a;
+        const int gates = p.products[0].sink.offset + 32 * step + 4 * (lane_index() % 4);
+        const uint32_t low = shared_at<uint32_t>(gates), high = shared_at<uint32_t>(gates + 16);
+        return fma_units(a, make_uint4(low, low, high, high), {});
+    }
+
+    DEVICE void multiply() {
+        const int plane = product.source.pitch;
+        uint64_t pixels = describe_matrix(shared_address(product.source.offset + 16 * pixel), plane, 128);
+        NO_UNROLL
+        for (int first = 0; first < product.steps; first += AHEAD) {
+            UNROLL
+            for (int slot = 0; slot < AHEAD; slot += 2) {
+                const int step = first + slot;
+                if (slot && step >= product.steps) break;
+                const uint4 even = gated(fragments[slot], step), odd = gated(fragments[slot + 1], step + 1);
+                pin(sums);
+                begin_products();
+                wgmma<N>(sums, even, pixels, true);
+                wgmma<N>(sums, odd, pixels + plane / 8, true);
+                end_products();
+                pixels += plane / 4;
+                wait_for_products();
+                pin(sums);
+                fetch(slot, step + AHEAD);
+            }
+        }
+    }
+
+    // `store` gets the halves of pixels 8 j + 2 t and the next.
+    template <class Store> DEVICE void activate(Store store) const {
+        with_kind(product.activation, [&](auto kind) {
+            UNROLL
+            for (int j = 0; j < N / 8; j++) {
+                const float2 pairs[2] = {{sums[4 * j], sums[4 * j + 2]}, {sums[4 * j + 1], sums[4 * j + 3]}};
+                uint32_t packed[2];
+                activate_and_pack<decltype(kind)::value>(product.activation, pairs, packed);
+                store(j, packed[0], packed[1]);
+            }
+        });
+    }
+
+    // `ready` ends with the barrier after which the planes are whole. The first weights are on their way by
+    // then.
+    template <class Ready> DEVICE void run(Ready ready) {
+        const Tile tile = own_tile(p);
+        const Groups groups = own_groups(product, tile);
+        const int items = (pixel_count(p, tile) + N - 1) / N * product.warps_across.value;
+        const int64_t origin = output_offset(p, tile);
+        int item = warp_index() / 4;
+        start(item, groups);
+        ready();
+        NO_UNROLL
+        while (item < items) {
+            seed(origin);
+            multiply();
+            const int lane = lane_index(), table = own_table();
+            const int sink = product.sink.offset + (2 * group + lane / 16) * product.sink.pitch + 16 * pixel +
+                             32 * (lane % 4) + (lane & 12);
+            char *output = opaque(p.output.data + (origin + channel_byte()));
+            const bool stores = real && (ROLE == Role::WIDEN || channel_byte() < p.output_bytes);
+            item += warpgroup_count();
+            if (item < items) start(item, groups);
+            if (!stores) continue;
+            activate([&](int j, uint32_t left, uint32_t right) {
+                if (ROLE == Role::WIDEN) {
+                    shared_at<uint32_t>(sink + 128 * j) = left,
+                                                     shared_at<uint32_t>(sink + 128 * j + 16) = right;
+                    return;
+                }
+                const int2 offsets = shared_at<int2>(table + 32 * j);
+                if (offsets.x >= 0) store_word(output, offsets.x, left);
+                if (offsets.y >= 0) store_word(output, offsets.y, right);
+            });
+        }
+    }
+};
+
+// Ends the writing of planes.
+DEVICE void publish_planes() {
+    publish_shared();
+    block_barrier();
+}

@@ -1,0 +1,7 @@
+#include "kernels/cuda/hopper/planar.cuh"
+
+#define BOTH_STRIDES(N, THREADS)                                                                             \
+    {kernel_calls<separable<N, THREADS, 1>>(), kernel_calls<separable<N, THREADS, 2>>()},
+
+extern "C" const tfuse_fused_kernel tfuse_separable_kernels[][2];
+const tfuse_fused_kernel tfuse_separable_kernels[][2] = {TFUSE_PLANAR_TILES(BOTH_STRIDES)};
