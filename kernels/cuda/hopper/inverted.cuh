@@ -81,10 +81,13 @@ template <int SIZE, int STRIDE, tfuse_activation_kind KIND, bool PROJECTS> struc
         pin(expanded);
         begin_products();
         wgmma<N>(expanded, weights, pixels, false);
-        NO_UNROLL
-        for (int step = 1; step < p.expand.steps; step++)
-            wgmma<N>(expanded, weights += 16, pixels += 2 * (N + 1), true);
         end_products();
+        NO_UNROLL
+        for (int step = 1; step < p.expand.steps; step++) {
+            begin_products();
+            wgmma<N>(expanded, weights = moved(weights, 256), pixels = moved(pixels, 32 * (N + 1)), true);
+            end_products();
+        }
     }
 
     // The Tensor Cores expand each row while the filter takes the one before.
@@ -105,7 +108,7 @@ template <int SIZE, int STRIDE, tfuse_activation_kind KIND, bool PROJECTS> struc
                 inputs[x] =
                     make_float2(activate_float<KIND>(p.expand.activation, expanded[x / 2 * 4 + x % 2]),
                                 activate_float<KIND>(p.expand.activation, expanded[x / 2 * 4 + x % 2 + 2]));
-            if (row + 1 < rows.end) start_row(weights, pixels += p.patch.row_bytes / 16);
+            if (row + 1 < rows.end) start_row(weights, pixels = moved(pixels, p.patch.row_bytes));
             if (real) filter.take(row, output_rows, inputs, finish);
         }
         wait_for_products();
@@ -171,6 +174,7 @@ template <int SIZE, int STRIDE, tfuse_activation_kind KIND, bool PROJECTS> struc
 template <int SIZE, int STRIDE, tfuse_activation_kind KIND, bool PROJECTS>
 __global__ void __launch_bounds__(TFUSE_INVERTED_THREADS(SIZE, STRIDE), 1)
     inverted(const __grid_constant__ tfuse_program p) {
+    const int warp = warp_index();
     const tfuse_sweep &sweep = p.depthwise;
     const Tile tile = own_tile(p);
     const int first_group = PROJECTS ? 0 : tile.split * sweep.slices,
@@ -178,19 +182,19 @@ __global__ void __launch_bounds__(TFUSE_INVERTED_THREADS(SIZE, STRIDE), 1)
     const int record = 512 * p.expand.steps, buffers = p.bands.buffers;
 
     // A warpgroup's weights take turns in its one or two buffers.
-    const auto group_in = [&](int chunk) { return 4 * chunk + turned_warp(chunk); };
+    const auto group_in = [&](int chunk) { return 4 * chunk + turned_warp(warp, chunk); };
     const auto buffer_of = [&](int round) {
-        return p.rings + 4 * record * (warp_index() / 4 * buffers + (round & (buffers - 1)));
+        return p.rings + 4 * record * (warp / 4 * buffers + (round & (buffers - 1)));
     };
     const auto copy_weights = [&](int chunk, int round) {
         if (group_in(chunk) >= groups) return;
         const char *from = p.expand.weights + static_cast<int64_t>(first_group + group_in(chunk)) * record;
-        const int to = shared_address(buffer_of(round) + warp_index() % 4 * record);
+        const int to = shared_address(buffer_of(round) + warp % 4 * record);
         NO_UNROLL
         for (int byte = 16 * lane_index(); byte < record; byte += 512)
             copy_async(to + byte, from + byte, true);
     };
-    copy_weights(warp_index() / 4, 0);
+    copy_weights(warp / 4, 0);
     await_previous_kernel();
     gather_strips<TFUSE_STRIP_INPUTS(SIZE, STRIDE)>(p, tile, own_rows(p, tile));
     if (PROJECTS) write_output_table(p, tile), clear_spare_planes(p.products[1], 2 * groups);
@@ -198,22 +202,22 @@ __global__ void __launch_bounds__(TFUSE_INVERTED_THREADS(SIZE, STRIDE), 1)
     publish_planes();
 
     NO_UNROLL
-    for (int chunk = warp_index() / 4, round = 0; 4 * chunk < groups; round++) {
+    for (int chunk = warp / 4, round = 0; 4 * chunk < groups; round++) {
         const int next = chunk + warpgroup_count(), group = group_in(chunk);
         if (buffers == 2) copy_weights(next, round + 1);
         Chunk<SIZE, STRIDE, KIND, PROJECTS>{p}.run(buffer_of(round), first_group + min(group, groups - 1),
                                                    group < groups);
         if (4 * (chunk = next) >= groups) break;
-        if (buffers == 1) warpgroup_barrier(), copy_weights(next, round + 1);
+        if (buffers == 1) warpgroup_barrier(warp / 4), copy_weights(next, round + 1);
         wait_for_copies();
         publish_shared();
-        warpgroup_barrier();
+        warpgroup_barrier(warp / 4);
     }
     if (!PROJECTS) return;
     if (p.products[1].warp_pixels == 56)
-        PlanarProduct<56, Role::PROJECT>{p}.run(publish_planes);
+        PlanarProduct<56, Role::PROJECT>{p, warp}.run(publish_planes);
     else
-        PlanarProduct<112, Role::PROJECT>{p}.run(publish_planes);
+        PlanarProduct<112, Role::PROJECT>{p, warp}.run(publish_planes);
 }
 
 // Indexed by whether the size is 5, whether the stride is 2, and whether it projects.

@@ -111,17 +111,19 @@ template <int STRIDE> DEVICE void filter_planes(const tfuse_program &p, const Ti
 
 template <int N, int THREADS, int STRIDE>
 __global__ void __launch_bounds__(THREADS, 1) separable(const __grid_constant__ tfuse_program p) {
+    const int warp = warp_index();
     const Tile tile = own_tile(p);
     write_output_table(p, tile);
     clear_spare_planes(p.products[1], p.bands.pairs.value / 4);
     await_previous_kernel();
     if (p.prefetch) prefetch_rows<STRIDE>(p, tile);
     filter_planes<STRIDE>(p, tile);
-    PlanarProduct<N, Role::PROJECT>{p}.run(publish_planes);
+    PlanarProduct<N, Role::PROJECT>{p, warp}.run(publish_planes);
 }
 
 template <int N, int THREADS>
 __global__ void __launch_bounds__(THREADS, 1) dense(const __grid_constant__ tfuse_program p) {
+    const int warp = warp_index();
     const Tile tile = own_tile(p);
     const tfuse_product &widen = p.products[0], &first = p.products[!widen.steps];
     if (!p.patch.flat) write_window_table(p, tile), block_barrier();
@@ -132,14 +134,15 @@ __global__ void __launch_bounds__(THREADS, 1) dense(const __grid_constant__ tfus
     const auto ready = [] { wait_for_copies(), publish_planes(); };
     if (widen.steps) {
         clear_spare_planes(p.products[1], 2 * widen.groups);
-        PlanarProduct<N, Role::WIDEN>{p}.run(ready);
+        PlanarProduct<N, Role::WIDEN>{p, warp}.run(ready);
     }
-    PlanarProduct<N, Role::PROJECT>{p}.run(ready);
+    PlanarProduct<N, Role::PROJECT>{p, warp}.run(ready);
 }
 
 // The gates are worked out while the planes arrive.
 template <int N, int THREADS>
 __global__ void __launch_bounds__(THREADS, 1) gated(const __grid_constant__ tfuse_program p) {
+    const int warp = warp_index();
     const Tile tile = own_tile(p);
     if (p.products[0].staged >= 0) stage_weights(p.products[0], {});
     end_copy_group();
@@ -152,5 +155,5 @@ __global__ void __launch_bounds__(THREADS, 1) gated(const __grid_constant__ tfus
     wait_for_copy_groups<1>();
     block_barrier();
     excite(p);
-    PlanarProduct<N, Role::GATED_PROJECT>{p}.run([] { wait_for_copies(), publish_planes(); });
+    PlanarProduct<N, Role::GATED_PROJECT>{p, warp}.run([] { wait_for_copies(), publish_planes(); });
 }

@@ -15,8 +15,8 @@ DEVICE int warpgroup_count() {
 
 // Which of a warpgroup's four groups of channels this warp takes. Where some are missing, the turn spreads
 // the rest over the multiprocessor's four schedulers.
-DEVICE int turned_warp(int turn) {
-    return (warp_index() + turn + static_cast<int>(blockIdx.x)) & 3;
+DEVICE int turned_warp(int warp, int turn) {
+    return (warp + turn + static_cast<int>(blockIdx.x)) & 3;
 }
 
 // Zeroes the planes from `first` on, which have zero weights but must be finite.
@@ -61,6 +61,7 @@ template <int N, Role ROLE> struct PlanarProduct {
     static constexpr int AHEAD = 8; // steps of weights in registers
 
     const tfuse_program &p;
+    const int warp;
     const tfuse_product &product = p.products[ROLE != Role::WIDEN];
     int group, pixel; // the first, of the warp
     bool real;        // the group exists
@@ -76,7 +77,7 @@ template <int N, Role ROLE> struct PlanarProduct {
     }
 
     DEVICE void start(int item, Groups groups) {
-        const int turn = turned_warp(item), own = 4 * take_digit(item, product.warps_across) + turn;
+        const int turn = turned_warp(warp, item), own = 4 * take_digit(item, product.warps_across) + turn;
         real = own < groups.count, group = groups.first + min(own, groups.count - 1), pixel = N * item;
         const char *record = own_weights(product, {group, 1});
         bias = load_constant(reinterpret_cast<const float2 *>(record) + lane_index() / 4);
@@ -134,9 +135,9 @@ template <int N, Role ROLE> struct PlanarProduct {
                 pin(sums);
                 begin_products();
                 wgmma<N>(sums, even, pixels, true);
-                wgmma<N>(sums, odd, pixels + plane / 8, true);
+                wgmma<N>(sums, odd, moved(pixels, 2 * plane), true);
                 end_products();
-                pixels += plane / 4;
+                pixels = moved(pixels, 4 * plane);
                 wait_for_products();
                 pin(sums);
                 fetch(slot, step + AHEAD);
@@ -164,7 +165,7 @@ template <int N, Role ROLE> struct PlanarProduct {
         const Groups groups = own_groups(product, tile);
         const int items = (pixel_count(p, tile) + N - 1) / N * product.warps_across.value;
         const int64_t origin = output_offset(p, tile);
-        int item = warp_index() / 4;
+        int item = warp / 4;
         start(item, groups);
         ready();
         NO_UNROLL

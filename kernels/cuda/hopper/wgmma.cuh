@@ -5,10 +5,14 @@
 #include "kernels/cuda/ptx.cuh"
 
 // A matrix in shared memory is made of cores: 8 x 8 halves, in 128 bytes. These are the distances between
-// cores along the axis that is summed, and along the other. Adding n to the result moves it by 16 n bytes.
+// cores along the axis that is summed, and along the other.
 DEVICE uint64_t describe_matrix(int address, int summed_stride, int other_stride) {
     return static_cast<uint32_t>((address & 0x3ffff) >> 4 | summed_stride << 12) |
            static_cast<uint64_t>(other_stride >> 4) << 32;
+}
+
+DEVICE uint64_t moved(uint64_t matrix, int bytes) {
+    return matrix >> 32 << 32 | (static_cast<uint32_t>(matrix) + (bytes >> 4));
 }
 
 // d (64 x N) = a (64 x 16) b (16 x N), plus d if `add`. Each warp has 16 rows of d, as N / 8 of mma's
@@ -127,8 +131,7 @@ DEVICE void publish_shared() {
 
 // A barrier for the four warps of one warpgroup. Its number is a constant, or the kernel would reserve all
 // 16, and fewer thread blocks would fit.
-DEVICE void warpgroup_barrier() {
-    const unsigned warpgroup = threadIdx.x / 128;
+DEVICE void warpgroup_barrier(int warpgroup) {
     if (warpgroup == 0) asm volatile("bar.sync 1,128;" ::: "memory");
     if (warpgroup == 1) asm volatile("bar.sync 2,128;" ::: "memory");
     if (warpgroup == 2) asm volatile("bar.sync 3,128;" ::: "memory");

@@ -10,6 +10,10 @@ inline uint64_t describe_matrix(int address, int summed_stride, int other_stride
            static_cast<uint64_t>(other_stride) << 28;
 }
 
+inline uint64_t moved(uint64_t matrix, int bytes) {
+    return matrix + bytes / 16;
+}
+
 inline emulation::Cores cores_of(uint64_t matrix) {
     const auto field = [&](int shift) { return 16 * static_cast<int>(matrix >> shift & 0xffff); };
     return {field(0), field(16), field(32)};
@@ -37,7 +41,9 @@ template <int COUNT> void pin(float (&/*sums*/)[COUNT]) {}
 
 inline void publish_shared() {}
 
-using emulation::warpgroup_barrier;
+inline void warpgroup_barrier(int /*warpgroup*/) {
+    emulation::warpgroup_barrier();
+}
 
 // Reads both ends, for the sanitizer to check them.
 inline void prefetch_span(const void *address, int bytes) {
