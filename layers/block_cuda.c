@@ -61,6 +61,8 @@ static bool link_block(const tfuse_block *block, tfuse_shape shape, int batch, t
     links->most_launches = !depthwise || block->widen.weight ? links->count
                            : gated || batch < UNCUT_BATCH    ? 2
                                                              : 1;
+    if (block->lead.weight && links->most_launches == 1) // its output is narrow, and may be written
+        links->most_launches = 2, links->joined = ~1U;
     if (!depthwise) return !gated && !normed;
     if (normed) depthwise->norm = &block->norm;
     if (gated) depthwise->squeeze = &block->squeeze, depthwise->excite = &block->excite;

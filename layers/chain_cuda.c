@@ -48,9 +48,13 @@ static int piece_end(unsigned cut, int first) {
     return first + __builtin_ctz(cut >> first) + 1;
 }
 
+static bool keeps_joints(const tfuse_links *links, unsigned cut) {
+    return !((cut - first_cut(links)) & links->joined);
+}
+
 bool tfuse_links_fit(const tfuse_links *links, const tfuse_target *target) {
     for (unsigned cut = first_cut(links); cut < 2 * first_cut(links); cut++) {
-        bool fits = __builtin_popcount(cut) <= links->most_launches;
+        bool fits = __builtin_popcount(cut) <= links->most_launches && keeps_joints(links, cut);
         for (int first = 0; fits && first < links->count; first = piece_end(cut, first)) {
             tfuse_chain chain;
             fits = tfuse_links_describe(links, first, piece_end(cut, first), &chain) &&
@@ -122,7 +126,9 @@ static int choose_cut(const tfuse_links *links, const tfuse_target *target, piec
     int best_count = 0;
     for (int count = 1; count <= links->count && (count <= links->most_launches || !best_count); count++)
         for (unsigned cut = first_cut(links); cut < 2 * first_cut(links); cut++) {
-            if (__builtin_popcount(cut) != count) continue;
+            if (__builtin_popcount(cut) != count ||
+                (count <= links->most_launches && !keeps_joints(links, cut)))
+                continue;
             const double time = predict_cut(links, target, cut, known, pieces);
             if (time >= least) continue;
             least = time, best_count = count;

@@ -35,6 +35,7 @@ typedef struct {
     int terms;         // of a decoupled convolution, or 0
     int output_pitch;  // as in tfuse_chain
     int most_launches; // more are taken only if no such cut fits
+    unsigned joined;   // bit i: links i and i + 1 share a launch
 } tfuse_links;
 
 typedef struct tfuse_scheduler {

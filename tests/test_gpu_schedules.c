@@ -4,7 +4,6 @@
 #include "tests/check.h"
 
 #ifdef TFUSE_CUDA
-#include "kernels/cuda/hopper/hopper.h"
 #include "layers/chain_cuda.h"
 
 #include <math.h>
@@ -24,9 +23,10 @@ static int between(int least, int most) {
 
 // Their tiles are whole strips, and may be larger than the map.
 static void draw_for_hopper(const tfuse_chain *chain, tfuse_schedule *s) {
-    s->build = tfuse_hopper_build(chain), s->warps = 4 * between(1, 4), s->staged = between(0, 1),
-    s->parts = 1;
+    s->build = between(TFUSE_PLANAR, TFUSE_BUILDS - 1), s->warps = 4 * between(1, 4),
+    s->staged = between(0, 1), s->parts = 1;
     s->warp_tiles[0] = 0, s->warp_tiles[1] = chain->project.outputs ? between(0, 2) : 0;
+    if (s->build == TFUSE_MLP) s->images = 16 * s->warps, s->warp_tiles[1] = 0, s->splits = 1;
     if (!chain->depthwise.outputs) return;
     s->images = ONE_OF(int, 1, 1, 2, 4), s->parts = ONE_OF(int, 1, 1, 2, 3, 4);
     s->rows = s->parts * tfuse_ceil_div(s->rows, s->parts), s->columns = TFUSE_STRIP * between(1, 4);
@@ -37,7 +37,7 @@ static double choose_at_random(const tfuse_chain *chain, const tfuse_cuda_device
     if (!tfuse_chain_fits(chain, device)) return INFINITY;
     int extent[3];
     tfuse_chain_extent(chain, extent);
-    int hopper_draws = tfuse_hopper_build(chain) != TFUSE_BUILDS && between(0, 1) ? 200 : 0;
+    int hopper_draws = between(0, 1) ? 500 : 0;
     for (tfuse_layout layout;;) {
         int *tile[3] = {&s->images, &s->rows, &s->columns};
         for (int i = 0; i < 3; i++) *tile[i] = between(0, 1) ? extent[i] : between(1, extent[i]);
@@ -57,6 +57,8 @@ static double choose_at_random(const tfuse_chain *chain, const tfuse_cuda_device
 static bool prepare_at_random(tfuse_step *step, const tfuse_target *target) {
     static const tfuse_scheduler scheduler = {choose_at_random};
     tfuse_target changed = *target;
+    tfuse_cuda_device small = *target->gpu; // thread blocks that stay then get several tiles
+    small.multiprocessors = 1, changed.gpu = &small;
     changed.scheduler = &scheduler;
     return step->node->op->prepare_cuda(step, &changed);
 }
@@ -131,6 +133,14 @@ static void separable(char *text) {
     say_project(text);
 }
 
+static void two_products(char *text) {
+    const int channels = ONE_OF(int, 24, 64, 72, 96, 125, 160, 192), hidden = ONE_OF(int, 40, 128, 200, 256);
+    say_input(text, channels, 1);
+    say(text, " block expand out=%d %s", hidden, any_activation());
+    say(text, " project out=%d %s", channels, any_activation());
+    if (between(0, 1)) say(text, " res");
+}
+
 static void decoupled(char *text) {
     const bool mirrored = between(0, 1);
     const int terms = ONE_OF(int, 2, 3, 4, 9), channels = ONE_OF(int, 3, 16, 17, 40), stride = between(1, 2);
@@ -184,6 +194,10 @@ TEST(gpu_inverted_residuals_are_right_under_any_schedule) {
 
 TEST(gpu_separable_blocks_are_right_under_any_schedule) {
     check_random(separable, 90);
+}
+
+TEST(gpu_two_products_are_right_under_any_schedule) {
+    check_random(two_products, 50);
 }
 
 TEST(gpu_decoupled_convolutions_are_right_under_any_schedule) {

@@ -61,6 +61,7 @@ WarpOperation multiply_16x8x16, distribute_matrices, exchange_values, do_nothing
 // Cores of 8 x 8 halves in shared memory.
 struct Cores {
     int offset, summed_stride, other_stride;
+    bool swizzled; // their rows are 128 bytes apart, and each row has its units in another order
 };
 
 struct WideProduct {

@@ -19,8 +19,9 @@ Queue queues[1024];
 // The 16 values that one row of a matrix gives to a step.
 void read_row(const Cores &cores, int row, float values[16]) {
     for (int core = 0; core < 2; core++) {
-        const int offset =
-            cores.offset + row / 8 * cores.other_stride + row % 8 * 16 + core * cores.summed_stride;
+        int offset = cores.offset + row / 8 * cores.other_stride + row % 8 * (cores.swizzled ? 128 : 16) +
+                     core * cores.summed_stride;
+        if (cores.swizzled) offset ^= offset >> 3 & 0x70;
         uint16_t halves[8];
         if (offset < 0 || offset > shared_bytes - 16)
             fault("a product reads offset %d of %d shared bytes", offset, shared_bytes);

@@ -12,7 +12,9 @@ typedef enum {
     TFUSE_BY_UNITS,     // the same, for the kernels that read whole units from device memory
     TFUSE_AS_FRAGMENTS, // A fragments of wgmma; this and the rest are hopper/pack.c's
     TFUSE_AS_CORES,
-    TFUSE_AS_TAPS
+    TFUSE_AS_TAPS,
+    TFUSE_AS_OUTPUT_CHUNKS,
+    TFUSE_AS_INPUT_CHUNKS
 } tfuse_weight_order;
 
 // A convolution with its bias and activation. It is absent if it has no outputs. A depthwise stage that reads
@@ -56,6 +58,7 @@ typedef enum {
     TFUSE_POINTWISE,
     TFUSE_PLANAR,
     TFUSE_INVERTED,
+    TFUSE_MLP,
     TFUSE_BUILDS
 } tfuse_build;
 
@@ -82,7 +85,8 @@ typedef struct {
     int most_threads; // that the kernel's registers allow on one multiprocessor
     int fold;         // what the kernel takes for images, in one real image
     int blocks;
-    bool adds; // a residual
+    int most_blocks; // if they stay for further tiles; otherwise 0
+    bool adds;       // a residual
 } tfuse_layout;
 
 // ---- pack.c. Weights are [outputs][inputs / groups][height][width], and a bias may be NULL. The memory must
@@ -123,6 +127,9 @@ void tfuse_chain_extent(const tfuse_chain *chain, int extent[3]);
 // Fails if the schedule does not suit the chain or does not fit the device.
 bool tfuse_lay_out(const tfuse_chain *chain, const tfuse_schedule *schedule, const tfuse_cuda_device *device,
                    tfuse_layout *layout);
+
+// The thread blocks that one multiprocessor holds at a time.
+int tfuse_resident_blocks(const tfuse_layout *layout, const tfuse_cuda_device *device);
 
 // The scratch memory through which a gate's two launches talk.
 size_t tfuse_gate_bytes(const tfuse_layout *layout);

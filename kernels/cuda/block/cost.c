@@ -202,10 +202,7 @@ static double memory_time(const tfuse_layout *layout, int running, const tfuse_c
 double tfuse_predict_microseconds(const tfuse_layout *layout, const tfuse_cuda_device *device,
                                   const tfuse_costs *k) {
     const tfuse_program *p = &layout->program;
-    const int footprint = layout->shared_bytes + 1024,
-              by_memory = device->shared_per_multiprocessor / footprint;
-    const int by_registers = layout->most_threads / layout->threads;
-    const int resident = by_memory < 1 ? 1 : by_memory < by_registers ? by_memory : by_registers;
+    const int footprint = layout->shared_bytes + 1024, resident = tfuse_resident_blocks(layout, device);
     if (tfuse_needs_hopper(layout->build))
         return tfuse_hopper_predict(layout, device->multiprocessors, resident, k);
     tally t = {p, k, layout->threads / 32, layout->most_threads, fmax(8192, 262144.0 - resident * footprint)};

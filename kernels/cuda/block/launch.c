@@ -25,6 +25,7 @@ int tfuse_fused_launch(const tfuse_layout *layout, const tfuse_fused_tensors *te
     program.batch = tensors->batch * layout->fold;
     int blocks = tfuse_ceil_div(program.batch, program.images) * program.down.value * program.across.value *
                  program.splits.value;
+    if (layout->most_blocks && blocks > layout->most_blocks) blocks = layout->most_blocks;
     return kernel_of(layout)->launch(&program, (unsigned)blocks, layout->threads, layout->shared_bytes,
                                      queue);
 }

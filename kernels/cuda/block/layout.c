@@ -391,7 +391,15 @@ bool tfuse_lay_out(const tfuse_chain *chain, const tfuse_schedule *s, const tfus
     layout->build = s->build, layout->warp_tile = s->warp_tiles[1], layout->threads = 32 * b.warps,
     layout->shared_bytes = (int)b.shared_bytes;
     layout->fold = extent[0] / chain->batch, layout->blocks = (int)blocks, layout->adds = chain->residual;
+    layout->most_blocks =
+        s->build == TFUSE_MLP ? device->multiprocessors * tfuse_resident_blocks(layout, device) : 0;
     return true;
+}
+
+int tfuse_resident_blocks(const tfuse_layout *layout, const tfuse_cuda_device *device) {
+    const int by_memory = device->shared_per_multiprocessor / (layout->shared_bytes + 1024);
+    const int by_registers = layout->most_threads / layout->threads;
+    return by_memory < 1 ? 1 : by_memory < by_registers ? by_memory : by_registers;
 }
 
 size_t tfuse_gate_bytes(const tfuse_layout *layout) {

@@ -7,6 +7,8 @@ void tfuse_choose_packings(tfuse_chain *chain, int build) {
     chain->expand.packing = TFUSE_AS_CORES;
     chain->depthwise.packing = TFUSE_AS_TAPS;
     chain->widen.packing = chain->project.packing = TFUSE_AS_FRAGMENTS;
+    if (build == TFUSE_MLP)
+        chain->widen.packing = TFUSE_AS_OUTPUT_CHUNKS, chain->project.packing = TFUSE_AS_INPUT_CHUNKS;
 }
 
 static int first_unit(const tfuse_stage *stage, int group) {

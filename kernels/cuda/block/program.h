@@ -69,6 +69,12 @@ enum { TFUSE_STRIP = 7 };
 // them.
 #define TFUSE_PLANAR_TILES(X) X(56, 512) X(112, 512) X(200, 384)
 
+// The kernel for two products in a row takes up to this many channels, in multiples of 32. A chunk is the
+// weights of 64 hidden channels.
+enum { TFUSE_MLP_LEAST = 64, TFUSE_MLP_MOST = 192 };
+#define TFUSE_MLP_THREADS(channels) ((channels) <= 96 ? 512 : 384)
+#define TFUSE_MLP_CHUNK_BYTES(channels) (256 * ((channels) + 1))
+
 // n / value is the high word of 2 n x magic, for n x value below 2^31.
 typedef struct {
     int value;
@@ -148,6 +154,7 @@ typedef struct {
     tfuse_region source;
     int group_bytes; // in the source, from one group's inputs to the next's; 0 if all read the same
     bool windowed;   // the source is the patch, read through the table of pixels
+    bool swizzled;   // for wgmma: the source is in slabs, and not in planes
     int tap_table;
     tfuse_region sink; // for the first of two products
 } tfuse_product;

@@ -106,6 +106,23 @@ static void add_gate(tally *t) {
               16 * shares + excite->groups * (excite->steps + 1) * 512.0);
 }
 
+// One tile. Weights that stay in shared memory are read once, before the first.
+static void add_mlp(tally *t, int turns) {
+    const tfuse_costs *k = t->k;
+    const tfuse_product *widen = &t->p->products[0];
+    const int chunks = widen->groups, warpgroups = t->warps / 4;
+    const bool streams = t->p->bands.buffers < chunks;
+    const double multiply = widen->steps * k->mlp_step_work,
+                 activate = is_smooth(widen->activation) ? k->mlp_smooth_work : k->mlp_plain_work;
+    const double bytes = (double)chunks * TFUSE_MLP_CHUNK_BYTES(16 * widen->steps);
+    t->input_bytes = (double)t->pixels * t->p->input.pitch;
+    add_phase(t, warpgroups * chunks * tfuse_longer(multiply, activate),
+              chunks * (multiply + activate + (streams ? k->mlp_stream_wait : k->mlp_chunk_wait)),
+              streams ? bytes : 0);
+    add_phase(t, warpgroups * widen->steps * k->mlp_tile_work, k->mlp_tile_wait, 3 * t->input_bytes);
+    add_phase(t, 0, k->mlp_start_wait / turns, streams ? 0 : bytes / turns);
+}
+
 static void add_block(tally *t, bool adds) {
     const tfuse_program *p = t->p;
     add_phase(t, t->warps * t->k->planar_start_work, t->k->planar_start_wait, 0);
@@ -128,10 +145,13 @@ double tfuse_hopper_predict(const tfuse_layout *layout, int multiprocessors, int
                             const tfuse_costs *k) {
     const tfuse_program *p = &layout->program;
     tally t = {p, k, layout->threads / 32, p->images * p->rows.value * p->columns.value};
-    add_block(&t, layout->adds);
 
     const int turns = tfuse_ceil_div(layout->blocks, multiprocessors),
               together = turns < resident ? turns : resident;
+    if (layout->build == TFUSE_MLP)
+        add_mlp(&t, tfuse_ceil_div(turns, resident));
+    else
+        add_block(&t, layout->adds);
     const double whole = k->planar_whole_waves / (1 + k->planar_whole_waves);
     const double waves = fmax(1, whole * tfuse_ceil_div(turns, resident) + (1 - whole) * turns / resident);
     const double busy = fmax(turns * t.work, waves * t.alone) +

@@ -46,6 +46,14 @@
     X(planar_share_wait, 100)                                                                                \
     X(planar_excite_wait, 100)                                                                               \
     X(planar_excite_fetch_wait, 100)                                                                         \
+    X(mlp_step_work, 38)                                                                                     \
+    X(mlp_smooth_work, 150)                                                                                  \
+    X(mlp_plain_work, 50)                                                                                    \
+    X(mlp_stream_wait, 250)                                                                                  \
+    X(mlp_chunk_wait, 120)                                                                                   \
+    X(mlp_tile_work, 20)                                                                                     \
+    X(mlp_tile_wait, 800)                                                                                    \
+    X(mlp_start_wait, 1000)                                                                                  \
     X(planar_l2_byte, 0.015)                                                                                 \
     X(planar_memory_byte, 0.00033)                                                                           \
     X(planar_cached_byte, 0.00018)                                                                           \

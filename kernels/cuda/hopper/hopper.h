@@ -17,8 +17,13 @@ const float *tfuse_hopper_pack(const tfuse_stage *stage, const float *weights, c
 
 // ---- layout.c
 
-// The one build that has code for the chain, or TFUSE_BUILDS.
-int tfuse_hopper_build(const tfuse_chain *chain);
+// Whether the build has code for the chain.
+bool tfuse_hopper_knows(const tfuse_chain *chain, int build);
+
+// The channels that the MLP kernel computes to take or give these.
+static inline int tfuse_mlp_channels(int channels) {
+    return channels < TFUSE_MLP_LEAST ? TFUSE_MLP_LEAST : tfuse_ceil_div(channels, 32) * 32;
+}
 
 // ---- schedule.c
 

@@ -58,7 +58,7 @@ template <int COLUMNS> DEVICE void gather_strips(const tfuse_program &p, const T
         NO_UNROLL
         for (int y = top + rows.first; y < top + rows.end;
              y++, input_y += patch.scale[0], from += row_step, to += patch.row_bytes)
-            copy_async(to, from, within(y, height) && within(input_y, input_height));
+            scatter_async(to, from, within(y, height) && within(input_y, input_height));
     }
 }
 

@@ -7,7 +7,7 @@ static const struct { int pixels, most_threads; } planar_tiles[] = {TFUSE_PLANAR
 
 enum { INVERTED_TILES = 2, PLANAR_TILES = sizeof planar_tiles / sizeof planar_tiles[0] };
 
-int tfuse_hopper_build(const tfuse_chain *chain) {
+static int general_build(const tfuse_chain *chain) {
     const tfuse_stage *depthwise = &chain->depthwise;
     if (chain->lead.outputs || chain->norm.present || chain->project.groups > 1) return TFUSE_BUILDS;
     if (!depthwise->outputs) return TFUSE_PLANAR;
@@ -19,12 +19,25 @@ int tfuse_hopper_build(const tfuse_chain *chain) {
     return compiled && chain->expand.activation.kind == kind ? TFUSE_INVERTED : TFUSE_BUILDS;
 }
 
+bool tfuse_hopper_knows(const tfuse_chain *chain, int build) {
+    if (build != TFUSE_MLP) return build == general_build(chain);
+    const int channels = tfuse_mlp_channels(chain->project.outputs);
+    return chain->widen.outputs && chain->project.groups == 1 && tfuse_chain_is_flat(chain) &&
+           channels <= TFUSE_MLP_MOST && channels == tfuse_mlp_channels(chain->widen.inputs);
+}
+
 static int steps_as(tfuse_stage stage, tfuse_weight_order packing) {
     stage.packing = packing;
     return tfuse_hopper_steps(&stage);
 }
 
-// From one plane to the next, an address moves `bank_shift` bytes through the banks.
+// These come first in shared memory, which aligns them.
+static tfuse_region reserve_slabs(builder *b, int pixels, int steps) {
+    return (tfuse_region){reserve(b, (int64_t)tfuse_ceil_div(steps, 4) * 128 * pixels), 128 * pixels};
+}
+
+// From one plane to the next, an address moves `bank_shift` bytes through the banks. With 0, the source is
+// slabs.
 static bool lay_out_product(builder *b, int index, const tfuse_stage *stage, int bank_shift) {
     tfuse_program *p = b->program;
     tfuse_product *product = &p->products[index];
@@ -37,7 +50,10 @@ static bool lay_out_product(builder *b, int index, const tfuse_stage *stage, int
     product->warps_across = tfuse_divide_by(tfuse_ceil_div(product->groups, 4));
     p->table_pixels = tfuse_ceil_div(b->pixels, product->warp_pixels) * product->warp_pixels;
     const int pitch = 16 * p->table_pixels + bank_shift;
-    product->source = (tfuse_region){reserve(b, (int64_t)2 * product->steps * pitch), pitch};
+    product->swizzled = !bank_shift;
+    product->source = product->swizzled
+                          ? reserve_slabs(b, p->table_pixels, product->steps)
+                          : (tfuse_region){reserve(b, (int64_t)2 * product->steps * pitch), pitch};
     if (index) p->pixel_table = reserve(b, (int64_t)4 * p->table_pixels);
     return (int64_t)product->total_groups * (product->steps + 1) * TFUSE_FRAGMENT_BYTES < INT_MAX;
 }
@@ -70,15 +86,35 @@ static bool lay_out_dense(builder *b) {
     const tfuse_chain *chain = b->chain;
     tfuse_program *p = b->program;
     lay_out_window(p, tfuse_chain_first_product(chain));
-    const int threads = 32 * b->warps, planes = p->patch.units.value,
-              across = planes < threads ? planes : threads;
+    const bool widens = chain->widen.outputs;
+    if (b->schedule->parts > 1 || (widens && !lay_out_product(b, 0, &chain->widen, 0)) ||
+        !lay_out_product(b, 1, &chain->project, widens ? 16 : 0))
+        return false;
+    const int threads = 32 * b->warps, units = 2 * p->products[!widens].steps,
+              across = units < threads ? units : threads;
     p->patch.row_threads = tfuse_divide_by(across), p->patch.bands = threads / across;
     p->patch.flat = tfuse_chain_is_flat(chain);
     if (!p->patch.flat) p->window_table = reserve(b, (int64_t)16 * b->pixels);
-    if (b->schedule->parts > 1 || !lay_out_product(b, 1, &chain->project, 16)) return false;
-    if (chain->excite.outputs) return lay_out_excite(b);
     p->products[0].sink = p->products[1].source;
-    return !b->schedule->staged && (!chain->widen.outputs || lay_out_product(b, 0, &chain->widen, 16));
+    return chain->excite.outputs ? lay_out_excite(b) : !b->schedule->staged;
+}
+
+// The first product's `groups` are its chunks.
+static bool lay_out_mlp(builder *b, int channels) {
+    const tfuse_chain *chain = b->chain;
+    const tfuse_schedule *s = b->schedule;
+    tfuse_program *p = b->program;
+    const int chunks = tfuse_ceil_div(chain->widen.outputs, 64),
+              slab_bytes = tfuse_ceil_div(channels, 64) * 64 * 128;
+    p->products[0] =
+        (tfuse_product){chain->widen.weights, channels / 16, chunks, chunks, chain->widen.activation};
+    p->products[1] = (tfuse_product){chain->project.weights, 4 * chunks, 1, 1, chain->project.activation};
+    p->patch.region = (tfuse_region){reserve(b, (int64_t)b->warps / 4 * slab_bytes), slab_bytes};
+    p->bands.buffers = s->staged ? chunks : 2;
+    p->rings = reserve(b, (int64_t)p->bands.buffers * TFUSE_MLP_CHUNK_BYTES(channels));
+    p->part_sums = reserve(b, (int64_t)4 * channels);
+    return s->images == 16 * s->warps && s->parts == 1 && !s->warp_tiles[1] && (s->staged || chunks > 2) &&
+           chunks < 1 << 12;
 }
 
 // `height` and `width` are those of the depthwise stage's input.
@@ -134,9 +170,14 @@ static bool lay_out_inverted(builder *b) {
 bool tfuse_hopper_lay_out(builder *b, int *most_threads) {
     const tfuse_chain *chain = b->chain;
     const tfuse_schedule *s = b->schedule;
-    if (s->build != tfuse_hopper_build(chain) || s->warps % 4 || s->warp_tiles[0] ||
+    if (!tfuse_hopper_knows(chain, s->build) || s->warps % 4 || s->warp_tiles[0] ||
         s->warp_tiles[1] >= PLANAR_TILES || s->staged > 1)
         return false;
+    if (s->build == TFUSE_MLP) {
+        const int channels = tfuse_mlp_channels(chain->project.outputs);
+        *most_threads = TFUSE_MLP_THREADS(channels);
+        return lay_out_mlp(b, channels);
+    }
     if (s->build == TFUSE_INVERTED) {
         *most_threads =
             TFUSE_INVERTED_THREADS(chain->depthwise.window.size[0], chain->depthwise.window.stride[0]);

@@ -1,4 +1,4 @@
-// Weights for wgmma and for the strip filter. In both of wgmma's packings, row r of a group is its channel
+// Weights for wgmma and for the strip filter. Where they are wgmma's A, row r of a group is its channel
 // 2 (r % 8) + r / 8, which gives each lane two neighbouring channels of the result.
 #include "kernels/cuda/block/pack.h"
 #include "kernels/cuda/hopper/hopper.h"
@@ -20,6 +20,12 @@ static size_t record_bytes(const tfuse_stage *stage) {
 }
 
 size_t tfuse_hopper_bytes(const tfuse_stage *stage) {
+    if (stage->packing == TFUSE_AS_OUTPUT_CHUNKS)
+        return (size_t)tfuse_ceil_div(stage->outputs, 64) * 128 *
+               (size_t)(tfuse_mlp_channels(stage->inputs) + 2);
+    if (stage->packing == TFUSE_AS_INPUT_CHUNKS)
+        return (size_t)tfuse_mlp_channels(stage->outputs) *
+               (4 + 128 * (size_t)tfuse_ceil_div(stage->inputs, 64));
     return (size_t)tfuse_ceil_div(stage->outputs, TFUSE_GROUP) * record_bytes(stage);
 }
 
@@ -47,9 +53,34 @@ static size_t place_of(const tfuse_stage *stage, int steps, int output, size_t u
            k % 2;
 }
 
+// The MLP kernel's two B matrices, as cores, 64 hidden channels at a time. The first has its biases before
+// each chunk, and the second before them all. In each 32 of the second's rows, 8 j + 2 t + e is output 8 t +
+// 2 j + e.
+static const float *pack_chunks(const tfuse_stage *stage, const float *weights, const float *bias,
+                                uint16_t *packed) {
+    const bool widens = stage->packing == TFUSE_AS_OUTPUT_CHUNKS;
+    const size_t channels = (size_t)tfuse_mlp_channels(widens ? stage->inputs : stage->outputs),
+                 units = widens ? channels / 8 : 8;
+    for (size_t output = 0; output < (size_t)stage->outputs; output++) {
+        uint16_t *biases = packed + (widens ? output / 64 * 64 * (channels + 2) : 0),
+                 *cores = biases + (widens ? 128 : 2 * channels);
+        const size_t row =
+            widens ? output % 64 : output / 32 * 32 + output % 8 / 2 * 8 + output % 32 / 8 * 2 + output % 2;
+        if (bias) ((float *)biases)[widens ? row : output] = scaled(stage, bias[output]);
+        for (size_t input = 0; input < (size_t)stage->inputs; input++, weights++) {
+            if (!fits_half(*weights)) return weights;
+            const size_t chunk = input / 8 / units, unit = input / 8 % units;
+            cores[chunk * 64 * channels + (row / 8 * units + unit) * 64 + row % 8 * 8 + input % 8] =
+                tfuse_half_from_float(scaled(stage, *weights));
+        }
+    }
+    return NULL;
+}
+
 const float *tfuse_hopper_pack(const tfuse_stage *stage, const float *weights, const float *bias,
                                void *packed) {
     if (stage->packing == TFUSE_AS_TAPS) return pack_taps(stage, weights, bias, packed);
+    if (stage->packing >= TFUSE_AS_OUTPUT_CHUNKS) return pack_chunks(stage, weights, bias, packed);
     const int taps = taps_of(stage), units = tfuse_stage_units(stage), steps = tfuse_hopper_steps(stage);
     for (int output = 0; output < stage->outputs; output++) {
         uint16_t *record = (uint16_t *)((char *)packed + output / TFUSE_GROUP * record_bytes(stage));

@@ -19,33 +19,33 @@ DEVICE void write_window_table(const tfuse_program &p, const Tile &tile) {
     }
 }
 
-// Starts the copy of a plane for each unit of each tap. A thread keeps its plane, and goes through the
-// pixels.
-DEVICE void gather_planes(const tfuse_program &p, const Tile &tile, const tfuse_region &planes) {
+// Starts the copy of each pixel's window, tap by tap, and zeroes the units after it. A thread keeps its unit,
+// and goes through the pixels.
+DEVICE void gather_windows(const tfuse_program &p, const Tile &tile, const tfuse_product &product) {
     int first_pixel = thread_index();
-    const int first_plane = take_digit(first_pixel, p.patch.row_threads), pixels = pixel_count(p, tile),
+    const int first_unit = take_digit(first_pixel, p.patch.row_threads), pixels = pixel_count(p, tile),
               stride = p.patch.bands;
+    const int slabs = shared_address(product.source.offset);
     if (first_pixel >= stride) return;
     NO_UNROLL
-    for (int plane = first_plane; plane < p.patch.units.value; plane += p.patch.row_threads.value) {
-        int tap = plane;
-        const int unit = take_digit(tap, p.taps.units),
+    for (int unit = first_unit; unit < 2 * product.steps; unit += p.patch.row_threads.value) {
+        int tap = unit;
+        const int byte = 16 * take_digit(tap, p.taps.units),
                   x = take_digit(tap, p.taps.width) * p.taps.dilation[1], y = tap * p.taps.dilation[0];
-        const char *from = p.input.data + (pixel_offset(p.input, tile.image, y, x) + 16 * unit);
-        int to = shared_address(planes.offset + plane * planes.pitch + 16 * first_pixel);
+        const int height = unit < p.patch.units.value ? p.input.height : 0;
+        const char *from = p.input.data + (pixel_offset(p.input, tile.image, y, x) + byte);
         if (p.patch.flat) {
             from += (tile.x + first_pixel) * p.input.pitch;
             NO_UNROLL
-            for (int pixel = first_pixel; pixel < pixels;
-                 pixel += stride, from += stride * p.input.pitch, to += 16 * stride)
-                copy_async(to, from, true);
+            for (int pixel = first_pixel; pixel < pixels; pixel += stride, from += stride * p.input.pitch)
+                copy_async(slabs + swizzled(pixel, unit, product.source.pitch), from, height);
             continue;
         }
         NO_UNROLL
-        for (int pixel = first_pixel; pixel < pixels; pixel += stride, to += 16 * stride) {
+        for (int pixel = first_pixel; pixel < pixels; pixel += stride) {
             const int4 window = shared_at<int4>(p.window_table + 16 * pixel);
-            copy_async(to, from + window.x,
-                       within(window.y + y, p.input.height) && within(window.z + x, p.input.width));
+            copy_async(slabs + swizzled(pixel, unit, product.source.pitch), from + window.x,
+                       within(window.y + y, height) && within(window.z + x, p.input.width));
         }
     }
 }
@@ -128,9 +128,8 @@ __global__ void __launch_bounds__(THREADS, 1) dense(const __grid_constant__ tfus
     const tfuse_product &widen = p.products[0], &first = p.products[!widen.steps];
     if (!p.patch.flat) write_window_table(p, tile), block_barrier();
     await_previous_kernel();
-    gather_planes(p, tile, first.source);
+    gather_windows(p, tile, first);
     write_output_table(p, tile);
-    clear_spare_planes(first, p.patch.units.value);
     const auto ready = [] { wait_for_copies(), publish_planes(); };
     if (widen.steps) {
         clear_spare_planes(p.products[1], 2 * widen.groups);
@@ -147,9 +146,8 @@ __global__ void __launch_bounds__(THREADS, 1) gated(const __grid_constant__ tfus
     if (p.products[0].staged >= 0) stage_weights(p.products[0], {});
     end_copy_group();
     write_output_table(p, tile);
-    clear_spare_planes(p.products[1], p.patch.units.value);
     await_previous_kernel();
-    gather_planes(p, tile, p.products[1].source);
+    gather_windows(p, tile, p.products[1]);
     end_copy_group();
     finish_squeeze(p, tile.image);
     wait_for_copy_groups<1>();

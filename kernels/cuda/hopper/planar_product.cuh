@@ -19,6 +19,12 @@ DEVICE int turned_warp(int warp, int turn) {
     return (warp + turn + static_cast<int>(blockIdx.x)) & 3;
 }
 
+// Pixels that are copied from device memory lie in slabs instead, since a copy is fast only if it writes
+// whole lines.
+DEVICE int swizzled(int pixel, int unit, int slab_bytes) {
+    return (unit >> 3) * slab_bytes + 128 * pixel + 16 * ((unit ^ pixel) & 7);
+}
+
 // Zeroes the planes from `first` on, which have zero weights but must be finite.
 DEVICE void clear_spare_planes(const tfuse_product &product, int first) {
     const tfuse_region &planes = product.source;
@@ -123,8 +129,11 @@ template <int N, Role ROLE> struct PlanarProduct {
     }
 
     DEVICE void multiply() {
-        const int plane = product.source.pitch;
-        uint64_t pixels = describe_matrix(shared_address(product.source.offset + 16 * pixel), plane, 128);
+        const int source = shared_address(product.source.offset), pitch = product.source.pitch;
+        uint64_t pixels = product.swizzled ? describe_swizzled(source + 128 * pixel)
+                                           : describe_matrix(source + 16 * pixel, pitch, 128);
+        const int step_bytes = product.swizzled ? 32 : 2 * pitch,
+                  slab_bytes = product.swizzled ? pitch : 8 * pitch;
         NO_UNROLL
         for (int first = 0; first < product.steps; first += AHEAD) {
             UNROLL
@@ -135,9 +144,9 @@ template <int N, Role ROLE> struct PlanarProduct {
                 pin(sums);
                 begin_products();
                 wgmma<N>(sums, even, pixels, true);
-                wgmma<N>(sums, odd, moved(pixels, 2 * plane), true);
+                wgmma<N>(sums, odd, moved(pixels, step_bytes), true);
                 end_products();
-                pixels = moved(pixels, 4 * plane);
+                pixels = moved(pixels, slot % 4 ? slab_bytes - 2 * step_bytes : 2 * step_bytes);
                 wait_for_products();
                 pin(sums);
                 fetch(slot, step + AHEAD);

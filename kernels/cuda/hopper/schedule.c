@@ -19,14 +19,16 @@ static int even_size(int extent, int most) {
     return tfuse_ceil_div(extent, tfuse_ceil_div(extent, most));
 }
 
+static void try_schedule(search *q, tfuse_schedule s) {
+    const double time = q->measure(&s, q->argument);
+    if (time < q->time) q->time = time, q->best = s;
+}
+
 // Every number of warpgroups, with and without `staged` where it has a meaning.
 static void try_warps(search *q, tfuse_schedule s, int chunks) {
     for (s.warps = 4; s.warps <= 16 && (s.warps <= 4 * chunks || q->chain->project.outputs); s.warps += 4) {
         const bool stages = s.build == TFUSE_INVERTED ? 4 * chunks > s.warps : q->chain->excite.outputs;
-        for (s.staged = 0; s.staged <= stages; s.staged++) {
-            const double time = q->measure(&s, q->argument);
-            if (time < q->time) q->time = time, q->best = s;
-        }
+        for (s.staged = 0; s.staged <= stages; s.staged++) try_schedule(q, s);
     }
 }
 
@@ -93,12 +95,20 @@ static void search_boxes(search *q) {
         }
 }
 
+static void search_mlp(search *q) {
+    for (int warps = 4; warps <= 16; warps += 4)
+        for (int staged = 0; staged < 2; staged++)
+            try_schedule(
+                q, (tfuse_schedule){16 * warps, 1, 1, 1, warps, TFUSE_MLP, .parts = 1, .staged = staged});
+}
+
 double tfuse_hopper_search(const tfuse_chain *chain, tfuse_schedule *best, double time,
                            tfuse_schedule_measure *measure, const void *argument) {
-    search q = {chain, measure, argument, tfuse_hopper_build(chain), .best = *best, .time = time};
-    if (q.build == TFUSE_BUILDS) return time;
+    search q = {chain, measure, argument, .best = *best, .time = time};
     tfuse_chain_extent(chain, q.extent);
-    (chain->depthwise.outputs ? search_strips : search_boxes)(&q);
+    for (q.build = TFUSE_PLANAR; q.build < TFUSE_BUILDS; q.build++)
+        if (tfuse_hopper_knows(chain, q.build))
+            (q.build == TFUSE_MLP ? search_mlp : chain->depthwise.outputs ? search_strips : search_boxes)(&q);
     *best = q.best;
     return q.time;
 }

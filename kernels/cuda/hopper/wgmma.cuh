@@ -11,6 +11,11 @@ DEVICE uint64_t describe_matrix(int address, int summed_stride, int other_stride
            static_cast<uint64_t>(other_stride >> 4) << 32;
 }
 
+// Or it is made of slabs of 64 channels, aligned to 1024 bytes, as `swizzled` lays them out.
+DEVICE uint64_t describe_swizzled(int address) {
+    return describe_matrix(address, 16, 1024) | uint64_t{1} << 62;
+}
+
 DEVICE uint64_t moved(uint64_t matrix, int bytes) {
     return matrix >> 32 << 32 | (static_cast<uint32_t>(matrix) + (bytes >> 4));
 }
@@ -161,4 +166,10 @@ DEVICE uint32_t load_word(const char *base, int offset) {
 DEVICE void store_word(char *base, int offset, uint32_t word) {
     asm volatile("{.reg .u64 a; mad.wide.u32 a,%1,1,%0; st.global.b32 [a],%2;}" ::"l"(base), "r"(offset),
                  "r"(word));
+}
+
+// As copy_async, but through L1, which merges the reads of neighbouring lanes wherever they write.
+DEVICE void scatter_async(int address, const void *source, bool real) {
+    asm volatile("cp.async.ca.shared.global [%0],[%1],16,%2;" ::"r"(address), "l"(source), "r"(real ? 16 : 0)
+                 : "memory");
 }

@@ -10,13 +10,18 @@ inline uint64_t describe_matrix(int address, int summed_stride, int other_stride
            static_cast<uint64_t>(other_stride) << 28;
 }
 
+inline uint64_t describe_swizzled(int address) {
+    if (address % 1024) emulation::fault("a swizzled matrix at %d", address);
+    return describe_matrix(address, 16, 1024) | uint64_t{1} << 62;
+}
+
 inline uint64_t moved(uint64_t matrix, int bytes) {
     return matrix + bytes / 16;
 }
 
 inline emulation::Cores cores_of(uint64_t matrix) {
     const auto field = [&](int shift) { return 16 * static_cast<int>(matrix >> shift & 0xffff); };
-    return {field(0), field(16), field(32)};
+    return {field(0), field(16), field(32), matrix >> 62 != 0};
 }
 
 template <int N> void wgmma(float (&d)[N / 2], uint4 a, uint64_t b, bool add) {
@@ -63,4 +68,8 @@ inline uint32_t load_word(const char *base, int offset) {
 
 inline void store_word(char *base, int offset, uint32_t word) {
     *reinterpret_cast<uint32_t *>(base + static_cast<unsigned>(offset)) = word;
+}
+
+inline void scatter_async(int address, const void *source, bool real) {
+    copy_async(address, source, real);
 }

@@ -1,0 +1,182 @@
+// Two pointwise products in a row, as in ConvNeXt, with the wide tensor in registers. A warpgroup owns 64
+// pixels. It widens them by 64 channels at a time, and the activated sums are at once the A fragments of
+// `project`. Thread blocks stay for tile after tile, so weights that fit shared memory are read once; others
+// go round a ring.
+#include "kernels/cuda/hopper/planar_product.cuh"
+
+namespace {
+
+template <int CHANNELS> struct Mlp {
+    static constexpr int STEPS = CHANNELS / 16, BIAS_BYTES = 256, MATRIX_BYTES = 128 * CHANNELS;
+    static constexpr int CHUNK_BYTES = TFUSE_MLP_CHUNK_BYTES(CHANNELS), SLAB_BYTES = 64 * 128;
+
+    const tfuse_program &p;
+    const int warp;
+    const int own_pixels = p.patch.region.offset + warp / 4 * p.patch.region.pitch;
+    float sums[CHANNELS / 2];
+
+    DEVICE void copy_chunk(int chunk, int slot) const {
+        const char *widen = p.products[0].weights + chunk * (BIAS_BYTES + MATRIX_BYTES);
+        const char *project = p.products[1].weights + (4 * CHANNELS + chunk * MATRIX_BYTES);
+        const int to = shared_address(p.rings + slot * CHUNK_BYTES);
+        NO_UNROLL
+        for (int byte = 16 * thread_index(); byte < MATRIX_BYTES; byte += 16 * thread_count()) {
+            copy_async(to + BIAS_BYTES + byte, widen + BIAS_BYTES + byte, true);
+            copy_async(to + BIAS_BYTES + MATRIX_BYTES + byte, project + byte, true);
+        }
+        if (16 * thread_index() < BIAS_BYTES)
+            copy_async(to + 16 * thread_index(), widen + 16 * thread_index(), true);
+    }
+
+    // Starts the copy of the warp's 16 pixels.
+    DEVICE void copy_pixels(int first) const {
+        const int lane = opaque(lane_index()); // or the addresses would wait in registers
+        const char *from = p.input.data + static_cast<int64_t>(first) * p.input.pitch;
+        NO_UNROLL
+        for (unsigned i = lane; i < 32 * STEPS; i += 32) {
+            const int row = static_cast<int>(i / (2 * STEPS)), unit = static_cast<int>(i % (2 * STEPS));
+            copy_async(shared_address(own_pixels + swizzled(16 * (warp & 3) + row, unit, SLAB_BYTES)),
+                       from + (row * p.input.pitch + 16 * unit),
+                       first + row < p.batch && 16 * unit < p.input.pitch);
+        }
+    }
+
+    DEVICE void prefetch(int first) const {
+        const int pixels = min(16, p.batch - first);
+        if (pixels <= 0 || lane_index()) return;
+        prefetch_span(p.input.data + static_cast<int64_t>(first) * p.input.pitch, pixels * p.input.pitch);
+        if (p.residual)
+            prefetch_span(p.residual + static_cast<int64_t>(first) * p.output.pitch,
+                          (pixels - 1) * p.output.pitch + p.output_bytes);
+    }
+
+    // The outputs are ordered so that lane 4 g + t has units t, t + 4 and so on, of pixels g and g + 8.
+    // `visit` gets the place of such a unit's first pair among the sums, whose others follow every 4.
+    template <class Visit> DEVICE void each_unit(int first, Visit visit) const {
+        const int lane = opaque(lane_index());
+        UNROLL
+        for (int i = 0; i < CHANNELS / 16; i++) {
+            const int pixel = first + lane / 4 + 8 * (i % 2), byte = 64 * (i / 2) + 16 * (lane % 4);
+            visit(16 * (i / 2) + 2 * (i % 2), byte, static_cast<int64_t>(pixel) * p.output.pitch + byte,
+                  pixel < p.batch && byte < p.output_bytes);
+        }
+    }
+
+    DEVICE void seed(int first) {
+        const float scale = p.products[1].activation.kind == TFUSE_SILU ? 0.5F : 1;
+        each_unit(first, [&](int at, int byte, int64_t offset, bool real) {
+            const uint4 unit =
+                real && p.residual ? *reinterpret_cast<const uint4 *>(p.residual + offset) : uint4{};
+            const uint32_t pairs[4] = {unit.x, unit.y, unit.z, unit.w};
+            UNROLL
+            for (int j = 0; j < 4; j++) {
+                const float2 bias = shared_at<float2>(p.part_sums + 2 * byte + 8 * j),
+                             pair = unpack_halves(pairs[j]);
+                sums[at + 4 * j] = fmaf(pair.x, scale, bias.x),
+                              sums[at + 4 * j + 1] = fmaf(pair.y, scale, bias.y);
+            }
+        });
+    }
+
+    DEVICE void store(int first) const {
+        each_unit(first, [&](int at, int /*byte*/, int64_t offset, bool real) {
+            float2 pairs[4];
+            uint32_t packed[4];
+            UNROLL
+            for (int j = 0; j < 4; j++) pairs[j] = make_float2(sums[at + 4 * j], sums[at + 4 * j + 1]);
+            activate_and_pack(p.products[1].activation, pairs, packed);
+            if (real)
+                *reinterpret_cast<uint4 *>(p.output.data + offset) =
+                    make_uint4(packed[0], packed[1], packed[2], packed[3]);
+        });
+    }
+
+    DEVICE void widen(int weights_at, float (&hidden)[32]) const {
+        UNROLL
+        for (int j = 0; j < 8; j++) {
+            const float2 bias = shared_at<float2>(weights_at + 32 * j + 8 * (lane_index() % 4));
+            hidden[4 * j] = hidden[4 * j + 2] = bias.x, hidden[4 * j + 1] = hidden[4 * j + 3] = bias.y;
+        }
+        const uint64_t pixels = describe_swizzled(shared_address(own_pixels));
+        const uint64_t weights = describe_matrix(shared_address(weights_at + BIAS_BYTES), 128, 16 * CHANNELS);
+        pin(hidden);
+        begin_products();
+        UNROLL
+        for (int step = 0; step < STEPS; step++)
+            wgmma<64>(hidden, moved(pixels, step / 4 * SLAB_BYTES + step % 4 * 32),
+                      moved(weights, 256 * step), true);
+        end_products();
+        wait_for_products();
+        pin(hidden);
+    }
+
+    DEVICE void project(int weights_at, const float (&hidden)[32]) {
+        float2 pairs[16];
+        uint32_t a[16];
+        UNROLL
+        for (int i = 0; i < 16; i++) pairs[i] = make_float2(hidden[2 * i], hidden[2 * i + 1]);
+        activate_and_pack(p.products[0].activation, pairs, a);
+        const uint64_t weights =
+            describe_matrix(shared_address(weights_at + BIAS_BYTES + MATRIX_BYTES), 128, 1024);
+        begin_products();
+        UNROLL
+        for (int step = 0; step < 4; step++)
+            wgmma<CHANNELS>(sums, make_uint4(a[4 * step], a[4 * step + 1], a[4 * step + 2], a[4 * step + 3]),
+                            moved(weights, 256 * step), true);
+        end_products();
+        wait_for_products();
+    }
+
+    DEVICE void run() {
+        const int chunks = p.products[0].groups, slots = p.bands.buffers,
+                  stride = static_cast<int>(gridDim.x) * p.images;
+        const bool streams = slots < chunks;
+        NO_UNROLL
+        for (int chunk = 0; chunk < (streams ? 1 : chunks); chunk++) copy_chunk(chunk, chunk);
+        if (thread_index() < CHANNELS / 4)
+            copy_async(shared_address(p.part_sums + 16 * thread_index()),
+                       p.products[1].weights + 16 * thread_index(), true);
+        await_previous_kernel();
+        int tile = static_cast<int>(blockIdx.x) * p.images, slot = 0;
+        copy_pixels(tile + 16 * warp);
+        wait_for_copies();
+        block_barrier();
+        NO_UNROLL
+        for (; tile < p.batch; tile += stride) {
+            const int first = tile + 16 * warp;
+            prefetch(first + stride);
+            seed(first);
+            NO_UNROLL
+            for (int chunk = 0; chunk < chunks; chunk++) {
+                const bool last = chunk == chunks - 1;
+                const int weights_at = p.rings + slot * CHUNK_BYTES;
+                slot = slot + 1 < slots ? slot + 1 : 0;
+                if (streams || !chunk) wait_for_copies(), publish_shared();
+                if (streams || (!chunk && tile < stride))
+                    block_barrier();
+                else if (!chunk)
+                    warpgroup_barrier(warp / 4);
+                if (streams && (!last || tile + stride < p.batch)) copy_chunk(last ? 0 : chunk + 1, slot);
+                float hidden[32];
+                widen(weights_at, hidden);
+                if (last && tile + stride < p.batch) warpgroup_barrier(warp / 4), copy_pixels(first + stride);
+                project(weights_at, hidden);
+            }
+            pin(sums);
+            store(first);
+        }
+    }
+};
+
+template <int CHANNELS>
+__global__ void __launch_bounds__(TFUSE_MLP_THREADS(CHANNELS), 1)
+    mlp(const __grid_constant__ tfuse_program p) {
+    Mlp<CHANNELS>{p, warp_index()}.run();
+}
+
+} // namespace
+
+extern "C" const tfuse_fused_kernel tfuse_mlp_kernels[];
+const tfuse_fused_kernel tfuse_mlp_kernels[] = {kernel_calls<mlp<64>>(), kernel_calls<mlp<96>>(),
+                                                kernel_calls<mlp<128>>(), kernel_calls<mlp<160>>(),
+                                                kernel_calls<mlp<192>>()};
