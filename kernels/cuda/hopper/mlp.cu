@@ -50,48 +50,52 @@ template <int CHANNELS> struct Mlp {
                           (pixels - 1) * p.output.pitch + p.output_bytes);
     }
 
-    // The outputs are ordered so that lane 4 g + t has units t, t + 4 and so on, of pixels g and g + 8.
-    // `visit` gets the place of such a unit's first pair among the sums, whose others follow every 4.
-    template <class Visit> DEVICE void each_unit(int first, Visit visit) const {
+    // The outputs are ordered so that lane 4 g + t has units t, t + 4 and so on, of pixels g and g + 8. Its unit i
+    // starts at this byte of pixel g + 8 (i % 2), and its pair j is among the sums at `place`.
+    DEVICE static int byte_of(int lane, int i) { return 64 * (i / 2) + 16 * (lane & 3); }
+    DEVICE static int place(int i, int j) { return 16 * (i / 2) + 2 * (i % 2) + 4 * j; }
+
+    DEVICE void seed(int first) {
         const int lane = opaque(lane_index());
+        const float scale = p.products[1].activation.kind == TFUSE_SILU ? 0.5F : 1;
+        uint4 units[STEPS] = {};
+        if (p.residual) {
+            UNROLL
+            for (int i = 0; i < STEPS; i++) {
+                const int64_t pixel = min(first + (lane >> 2) + 8 * (i % 2), p.batch - 1);
+                units[i] = *reinterpret_cast<const uint4 *>(p.residual + pixel * p.output.pitch + min(byte_of(lane, i), p.output_bytes - 16));
+            }
+        }
         UNROLL
-        for (int i = 0; i < CHANNELS / 16; i++) {
-            const int pixel = first + lane / 4 + 8 * (i % 2), byte = 64 * (i / 2) + 16 * (lane % 4);
-            visit(16 * (i / 2) + 2 * (i % 2), byte, static_cast<int64_t>(pixel) * p.output.pitch + byte,
-                  pixel < p.batch && byte < p.output_bytes);
+        for (int i = 0; i < STEPS; i++) {
+            const uint32_t pairs[4] = {units[i].x, units[i].y, units[i].z, units[i].w};
+            UNROLL
+            for (int j = 0; j < 4; j++) {
+                const float2 bias = shared_at<float2>(p.part_sums + 2 * byte_of(lane, i) + 8 * j), pair = unpack_halves(pairs[j]);
+                sums[place(i, j)] = fmaf(pair.x, scale, bias.x), sums[place(i, j) + 1] = fmaf(pair.y, scale, bias.y);
+            }
         }
     }
 
-    DEVICE void seed(int first) {
-        const float scale = p.products[1].activation.kind == TFUSE_SILU ? 0.5F : 1;
-        each_unit(first, [&](int at, int byte, int64_t offset, bool real) {
-            const uint4 unit =
-                real && p.residual ? *reinterpret_cast<const uint4 *>(p.residual + offset) : uint4{};
-            const uint32_t pairs[4] = {unit.x, unit.y, unit.z, unit.w};
+    DEVICE void store(int first) const {
+        const int lane = opaque(lane_index());
+        with_kind(p.products[1].activation, [&](auto kind) {
             UNROLL
-            for (int j = 0; j < 4; j++) {
-                const float2 bias = shared_at<float2>(p.part_sums + 2 * byte + 8 * j),
-                             pair = unpack_halves(pairs[j]);
-                sums[at + 4 * j] = fmaf(pair.x, scale, bias.x),
-                              sums[at + 4 * j + 1] = fmaf(pair.y, scale, bias.y);
+            for (int i = 0; i < STEPS; i++) {
+                float2 pairs[4];
+                uint32_t packed[4];
+                UNROLL
+                for (int j = 0; j < 4; j++) pairs[j] = make_float2(sums[place(i, j)], sums[place(i, j) + 1]);
+                activate_and_pack<decltype(kind)::value>(p.products[1].activation, pairs, packed);
+                const int pixel = first + (lane >> 2) + 8 * (i % 2);
+                char *to = p.output.data + static_cast<int64_t>(pixel) * p.output.pitch + byte_of(lane, i);
+                if (pixel < p.batch && byte_of(lane, i) < p.output_bytes)
+                    *reinterpret_cast<uint4 *>(to) = make_uint4(packed[0], packed[1], packed[2], packed[3]);
             }
         });
     }
 
-    DEVICE void store(int first) const {
-        each_unit(first, [&](int at, int /*byte*/, int64_t offset, bool real) {
-            float2 pairs[4];
-            uint32_t packed[4];
-            UNROLL
-            for (int j = 0; j < 4; j++) pairs[j] = make_float2(sums[at + 4 * j], sums[at + 4 * j + 1]);
-            activate_and_pack(p.products[1].activation, pairs, packed);
-            if (real)
-                *reinterpret_cast<uint4 *>(p.output.data + offset) =
-                    make_uint4(packed[0], packed[1], packed[2], packed[3]);
-        });
-    }
-
-    DEVICE void widen(int weights_at, float (&hidden)[32]) const {
+    DEVICE void start_widening(int weights_at, float (&hidden)[32]) const {
         UNROLL
         for (int j = 0; j < 8; j++) {
             const float2 bias = shared_at<float2>(weights_at + 32 * j + 8 * (lane_index() % 4));
@@ -106,8 +110,6 @@ template <int CHANNELS> struct Mlp {
             wgmma<64>(hidden, moved(pixels, step / 4 * SLAB_BYTES + step % 4 * 32),
                       moved(weights, 256 * step), true);
         end_products();
-        wait_for_products();
-        pin(hidden);
     }
 
     DEVICE void project(int weights_at, const float (&hidden)[32]) {
@@ -156,9 +158,11 @@ template <int CHANNELS> struct Mlp {
                     block_barrier();
                 else if (!chunk)
                     warpgroup_barrier(warp / 4);
-                if (streams && (!last || tile + stride < p.batch)) copy_chunk(last ? 0 : chunk + 1, slot);
                 float hidden[32];
-                widen(weights_at, hidden);
+                start_widening(weights_at, hidden);
+                if (streams && (!last || tile + stride < p.batch)) copy_chunk(last ? 0 : chunk + 1, slot);
+                wait_for_products();
+                pin(hidden);
                 if (last && tile + stride < p.batch) warpgroup_barrier(warp / 4), copy_pixels(first + stride);
                 project(weights_at, hidden);
             }

@@ -50,19 +50,6 @@ DEVICE void gather_windows(const tfuse_program &p, const Tile &tile, const tfuse
     }
 }
 
-// A lane asks for one row at a time, which is too little to keep device memory busy.
-template <int STRIDE> DEVICE void prefetch_rows(const tfuse_program &p, const Tile &tile) {
-    const int top = tile.y * STRIDE - p.depthwise.pad[0], left = tile.x * STRIDE - p.depthwise.pad[1];
-    const int first = max(left, 0), end = min(left + (tile.columns - 1) * STRIDE + 3, p.input.width);
-    NO_UNROLL
-    for (int image = 0; image < tile.images && first < end; image++) {
-        const int y = top + thread_index();
-        if (thread_index() < (tile.rows - 1) * STRIDE + 3 && within(y, p.input.height))
-            prefetch_span(p.input.data + pixel_offset(p.input, tile.image + image, y, first),
-                          (end - first) * p.input.pitch);
-    }
-}
-
 // Neighbouring lanes take neighbouring pairs of channels, and read them a row ahead of the filter.
 template <int STRIDE> DEVICE void filter_planes(const tfuse_program &p, const Tile &tile) {
     using Filter = StripFilter<3, STRIDE>;
@@ -116,7 +103,6 @@ __global__ void __launch_bounds__(THREADS, 1) separable(const __grid_constant__ 
     write_output_table(p, tile);
     clear_spare_planes(p.products[1], p.bands.pairs.value / 4);
     await_previous_kernel();
-    if (p.prefetch) prefetch_rows<STRIDE>(p, tile);
     filter_planes<STRIDE>(p, tile);
     PlanarProduct<N, Role::PROJECT>{p, warp}.run(publish_planes);
 }
