@@ -43,8 +43,8 @@ static bool link_block(const tfuse_block *block, tfuse_shape shape, int batch, t
     const bool gated = block->squeeze.weight, normed = block->norm.scale;
     if (!tfuse_block_infer(block, shape, &shapes) || (block->widen.weight && block->expand.weight))
         return false;
-    *links = (tfuse_links){.batch = batch};
-    append(links, &block->lead, "lead", &shape, shapes.lead);
+    *links = (tfuse_links){.batch = batch, .adds_expanded = block->adds_expanded};
+    append(links, &block->lead, tfuse_block_leads_with_stem(block) ? "stem" : "lead", &shape, shapes.lead);
     append(links, &block->expand, "expand", &shape, shapes.expand);
     tfuse_link *depthwise = append(links, &block->depthwise, "depthwise", &shape, shapes.depthwise);
     append(links, &block->widen, "widen", &shape, shapes.widen);
@@ -70,14 +70,15 @@ static bool link_block(const tfuse_block *block, tfuse_shape shape, int batch, t
 }
 
 static bool has_narrow_stem(const tfuse_block *block, tfuse_shape input, const tfuse_target *target) {
-    return !block->lead.weight && block->expand.weight &&
-           tfuse_conv_reads_pixel_pairs(&block->expand, input, target);
+    const tfuse_conv *first = block->lead.weight ? &block->lead : &block->expand;
+    return first->weight && tfuse_conv_reads_pixel_pairs(first, input, target);
 }
 
 static bool fits(const tfuse_block *block, tfuse_shape input, bool narrow, const tfuse_target *target) {
     tfuse_links links;
     if (!link_block(block, input, UNCUT_BATCH, &links)) return false;
     links.narrow = narrow;
+    if (tfuse_block_leads_with_stem(block)) links.most_launches = 1; // or its parts are better off as layers
     return tfuse_links_fit(&links, target);
 }
 

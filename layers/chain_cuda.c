@@ -210,7 +210,10 @@ static void add_launch(const tfuse_links *links, const piece *p, tfuse_step *ste
         p->blas ? tfuse_step_add(step, target, runs[step->launch_count], "cublasLt %s", stages)
                 : tfuse_step_add(step, target, runs[step->launch_count], "%s %s%s, tile %dx%dx%d/%d%s",
                                  strchr(stages, '+') ? "fused" : "mma", stages, terms, s->images, s->rows,
-                                 s->columns, s->splits, tfuse_needs_hopper(s->build) ? ", wgmma" : "");
+                                 s->columns, s->splits,
+                                 tfuse_needs_hopper(s->build) ? ", wgmma"
+                                 : s->build == TFUSE_BAND     ? ", bands"
+                                                              : "");
     if (p->first == 0 && p->end == links->count) return;
     const double moved = values(links->links[p->first].input) +
                          values(links->links[p->end - 1].output) * (1 + p->chain.residual);

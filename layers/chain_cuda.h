@@ -32,10 +32,11 @@ typedef struct {
     bool narrow; // the input's pitch is 4
     bool residual;
     int batch;
-    int terms;         // of a decoupled convolution, or 0
-    int output_pitch;  // as in tfuse_chain
-    int most_launches; // more are taken only if no such cut fits
-    unsigned joined;   // bit i: links i and i + 1 share a launch
+    bool adds_expanded; // as in tfuse_chain
+    int terms;          // of a decoupled convolution, or 0
+    int output_pitch;   // as in tfuse_chain
+    int most_launches;  // more are taken only if no such cut fits
+    unsigned joined;    // bit i: links i and i + 1 share a launch
 } tfuse_links;
 
 typedef struct tfuse_scheduler {

@@ -1,4 +1,5 @@
 // From convolutions to the fused kernel's stages and their packed weights.
+#include "kernels/cuda/band/band.h"
 #include "kernels/cuda/hopper/hopper.h"
 #include "layers/chain_cuda.h"
 
@@ -63,9 +64,12 @@ static bool assign(const tfuse_links *links, int first, int end, source sources[
     int pivot = end - 1;
     while (pivot >= first && !links->links[pivot].swept) pivot--;
     const int before = pivot - first, after = end - 1 - pivot;
-    if (before > 2 || after > 2 || (before == 2 && !links->links[first].swept)) return false;
+    const bool stem_first = after == 3 && before < 0; // as in "expand, widen, project"
+    if (before > 2 || (after > 2 && !stem_first) || (before == 2 && !links->links[first].swept)) return false;
     for (int i = first; i < end; i++)
-        sources[i <= pivot ? DEPTHWISE - (pivot - i) : PROJECT - (end - 1 - i)] = source_of(links, i);
+        sources[i <= pivot                 ? DEPTHWISE - (pivot - i)
+                : stem_first && i == first ? EXPAND
+                                           : PROJECT - (end - 1 - i)] = source_of(links, i);
 
     *norm = before >= 0 ? links->links[pivot].norm : NULL;
     for (int i = first; i < end; i++) {
@@ -90,13 +94,15 @@ static void make_stages(const source sources[STAGES], tfuse_chain *chain) {
 
 static bool describe(const tfuse_links *links, int first, int end, source sources[STAGES],
                      const tfuse_scaling **norm, tfuse_chain *chain) {
-    if (!assign(links, first, end, sources, norm)) return false;
+    if ((links->adds_expanded && end - first < links->count) || !assign(links, first, end, sources, norm))
+        return false;
     const source input = source_of(links, first);
     *chain = (tfuse_chain){.batch = links->batch,
                            .height = input.input.h,
                            .width = input.input.w / (input.narrow ? 2 : 1),
                            .norm = {*norm != NULL, *norm ? (*norm)->epsilon : 0, NULL},
                            .residual = links->residual && end == links->count,
+                           .adds_expanded = links->adds_expanded,
                            .output_pitch = end == links->count ? links->output_pitch : 0};
     make_stages(sources, chain);
     demote_depthwise(links, chain, sources);
@@ -168,8 +174,16 @@ static float *arrange_weights(const packing *p) {
     }
 }
 
-static bool for_hopper(const tfuse_stage *stage) {
-    return stage->packing >= TFUSE_AS_FRAGMENTS;
+typedef struct {
+    size_t (*bytes)(const tfuse_stage *stage);
+    const float *(*pack)(const tfuse_stage *stage, const float *weights, const float *bias, void *packed);
+} packer;
+
+static packer packer_of(const packing *p) {
+    if (p->stage->packing >= TFUSE_AS_FRAGMENTS) return (packer){tfuse_hopper_bytes, tfuse_hopper_pack};
+    if (p->stage->packing >= TFUSE_FOR_BANDS) return (packer){tfuse_band_bytes, tfuse_band_pack};
+    return p->swept ? (packer){tfuse_depthwise_bytes, tfuse_pack_depthwise}
+                    : (packer){tfuse_product_bytes, tfuse_pack_product};
 }
 
 static bool fill_stage(void *packed, const void *argument) {
@@ -179,10 +193,8 @@ static bool fill_stage(void *packed, const void *argument) {
                own_bias = conv->bias && p->source->arrangement == TFUSE_TERMS_OUT;
     float *weights = own_weights ? arrange_weights(p) : conv->weight->data;
     float *bias = own_bias ? term_by_term(conv->bias, 1, 1, p->terms) : conv->bias ? conv->bias->data : NULL;
-    const bool ok = weights && (bias || !own_bias) &&
-                    check_range((for_hopper(p->stage) ? tfuse_hopper_pack
-                                 : p->swept           ? tfuse_pack_depthwise
-                                                      : tfuse_pack_product)(p->stage, weights, bias, packed));
+    const bool ok =
+        weights && (bias || !own_bias) && check_range(packer_of(p).pack(p->stage, weights, bias, packed));
     if (own_weights) free(weights);
     if (own_bias) free(bias);
     return ok;
@@ -213,10 +225,8 @@ bool tfuse_links_pack(const tfuse_links *links, int first, int end, const tfuse_
         char name[64];
         snprintf(name, sizeof name, "%s %d %p %d", layout, stage->packing,
                  (const void *)sources[i].conv->bias, stage->activation.kind);
-        const size_t bytes = (for_hopper(stage) ? tfuse_hopper_bytes
-                              : p.swept         ? tfuse_depthwise_bytes
-                                                : tfuse_product_bytes)(stage);
-        stage->weights = target->pack(target, sources[i].conv->weight, name, bytes, fill_stage, &p);
+        stage->weights =
+            target->pack(target, sources[i].conv->weight, name, packer_of(&p).bytes(stage), fill_stage, &p);
         if (!stage->weights) return false;
     }
     if (!norm || !chain->norm.present) return true;

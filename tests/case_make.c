@@ -88,6 +88,7 @@ static bool read_flag(maker *make, stage *words, const char *word) {
                  {"noshift", &words->no_shift},
                  {"res", &make->residual},
                  {"res=input", &make->own_residual},
+                 {"res=expanded", &make->layer->node.block.adds_expanded},
                  {"nan", &make->layer->has_nan}};
     for (size_t i = 0; i < sizeof flags / sizeof *flags; i++)
         if (is(word, flags[i].name)) return *flags[i].flag = true;
@@ -171,7 +172,7 @@ static tfuse_conv *block_stage(tfuse_block *block, const char *name) {
                                   &block->excite, &block->widen,  &block->project};
     for (size_t i = 0; i < sizeof names / sizeof *names; i++)
         if (is(name, names[i])) return stages[i];
-    return NULL;
+    return is(name, "stem") ? &block->lead : NULL;
 }
 
 static bool make_block_stage(maker *make, const stage *words, tfuse_block *block) {

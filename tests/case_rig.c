@@ -186,8 +186,9 @@ static bool prepare(case_rig *rig, case_target target) {
         step->inputs[i] = rig->layer->inputs[i];
         step->inputs[i].data = NULL;
         if (target.gpu)
-            step->inputs[i].pitch = gpu_pitch(rig, tfuse_tensor_shape(&step->inputs[i]),
-                                              node->input_count == 1 && !target.prepare);
+            step->inputs[i].pitch =
+                gpu_pitch(rig, tfuse_tensor_shape(&step->inputs[i]),
+                          target.narrow ? i == 0 : node->input_count == 1 && !target.prepare);
     }
     if (!target.prepare) target.prepare = target.gpu ? node->op->prepare_cuda : node->op->prepare_cpu;
     return target.prepare ? target.prepare(step, &rig->target)

@@ -8,7 +8,8 @@
 //
 //   windows    k=3 or k=3x5, s= and d= alike; p=1 or p=TxLxBxR (the default keeps the size); same
 //   conv       out= (the default is the input's channels), groups=, act=, nobias; res or res=input
-//   block      lead, expand, depthwise, norm, squeeze, excite, widen and project each start a stage
+//   block      lead, expand, depthwise, norm, squeeze, excite, widen and project each start a stage;
+//              stem starts a dense lead; res=expanded
 //   act=       relu, relu6, clamp, leaky, silu, gelu, gelu_tanh, sigmoid, tanh, hard_sigmoid, hard_swish
 //   pooling    max, ceil, count_padding
 //   scalings   noscale, noshift
@@ -38,6 +39,7 @@ void case_free(layer_case *layer);
 
 typedef struct {
     bool gpu, half;
+    bool narrow; // even with `prepare` or a residual, the input is a picture wherever the layer can read one
     bool no_fusion;
     int threads;                                         // on the CPU; 0 is 1
     bool (*prepare)(tfuse_step *, const tfuse_target *); // NULL is the operator's own

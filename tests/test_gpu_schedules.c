@@ -4,6 +4,7 @@
 #include "tests/check.h"
 
 #ifdef TFUSE_CUDA
+#include "kernels/cuda/band/band.h"
 #include "layers/chain_cuda.h"
 
 #include <math.h>
@@ -13,6 +14,7 @@
 #include <string.h>
 
 static uint64_t seed;
+static bool only_bands; // wherever a band kernel can run
 
 static int between(int least, int most) {
     return least + (int)(random_bits(&seed) % (uint32_t)(most - least + 1));
@@ -32,11 +34,22 @@ static void draw_for_hopper(const tfuse_chain *chain, tfuse_schedule *s) {
     s->rows = s->parts * tfuse_ceil_div(s->rows, s->parts), s->columns = TFUSE_STRIP * between(1, 4);
 }
 
+// Any shape that knows the chain, which few do.
+static bool draw_for_bands(const tfuse_chain *chain, tfuse_schedule *s) {
+    int count = 0;
+    tfuse_schedule plain;
+    for (int shape = 0; tfuse_band_schedule(shape, &plain); shape++)
+        if (tfuse_band_knows(chain, shape) && !between(0, count++)) *s = plain;
+    s->warps = between(1, 4), s->staged = between(0, 1);
+    return count;
+}
+
 // The times are too short for cuBLASLt to win, and random, so that every cut comes up, a norm's too.
 static double choose_at_random(const tfuse_chain *chain, const tfuse_cuda_device *device, tfuse_schedule *s) {
     if (!tfuse_chain_fits(chain, device)) return INFINITY;
     int extent[3];
     tfuse_chain_extent(chain, extent);
+    if ((only_bands || tfuse_chain_needs_bands(chain)) && draw_for_bands(chain, s)) return 1e-6;
     int hopper_draws = between(0, 1) ? 500 : 0;
     for (tfuse_layout layout;;) {
         int *tile[3] = {&s->images, &s->rows, &s->columns};
@@ -120,6 +133,40 @@ static void inverted_residual(char *text) {
     say_project(text);
 }
 
+// Each has a band kernel.
+static void first_block(char *text) {
+    const int form = between(0, 7), stride = form < 4 || form == 6 ? 1 : between(1, 2);
+    const bool stem = form < 4, gated = form == 3 || form == 7, thin = stride == 2 && between(0, 1);
+    const int batch = between(1, 3), height = ONE_OF(int, 1, 7, 9, 20, 35),
+              width = ONE_OF(int, 1, 6, 14, 15, 31);
+    const int hidden = form == 0 ? ONE_OF(int, 11, 16) : ONE_OF(int, 8, 32, 40, 58);
+    const char *activation = gated ? "act=silu" : between(0, 1) ? "act=relu" : "act=relu6";
+    say(text, "%dx%dx%dx%d block", batch,
+        stem   ? 3
+        : thin ? ONE_OF(int, 5, 16)
+               : ONE_OF(int, 17, 24, 32),
+        height, stem ? 2 * width : width);
+    say(text, " %s out=%d %s", form == 1 ? "stem" : "expand", hidden,
+        form == 0 ? "act=hard_swish" : activation);
+    if (stem) say(text, " k=3 s=2 %s", between(0, 1) ? "same" : "");
+    if (form == 1)
+        say_depthwise(text, between(0, 1) ? "expand out=32" : "expand out=27", 3, 2, activation);
+    else
+        say_depthwise(text, "depthwise", 3, stride, activation);
+    if (gated) say_gate(text, hidden);
+    if (form == 0) {
+        say(text, " project out=%d res=expanded", hidden);
+        return;
+    }
+    const int outputs = form == 1     ? ONE_OF(int, 29, 32)
+                        : stem        ? ONE_OF(int, 7, 16, 32, 40, 64)
+                        : thin        ? ONE_OF(int, 20, 24)
+                        : stride == 1 ? ONE_OF(int, 24, 27, 32)
+                                      : ONE_OF(int, 32, 40, 64);
+    say(text, " project out=%d %s", outputs, any_activation());
+    if (between(0, 1)) say(text, " res");
+}
+
 static void separable(char *text) {
     const int channels = ONE_OF(int, 3, 8, 17, 40, 58), size = ONE_OF(int, 3, 3, 5, 7),
               stride = between(1, 2);
@@ -183,13 +230,21 @@ static void check_random(void (*describe)(char *text), int rounds) {
         char text[TEXT_BYTES] = "";
         seed = (uint64_t)round;
         describe(text);
-        CHECK_THAT(case_check(text, (case_target){.gpu = true, .half = true, .prepare = prepare_at_random}),
-                   "round %d", round);
+        CHECK_THAT(
+            case_check(
+                text, (case_target){.gpu = true, .half = true, .narrow = true, .prepare = prepare_at_random}),
+            "round %d", round);
     }
 }
 
 TEST(gpu_inverted_residuals_are_right_under_any_schedule) {
     check_random(inverted_residual, 120);
+}
+
+TEST(gpu_first_blocks_are_right_under_any_schedule) {
+    only_bands = true;
+    check_random(first_block, 120);
+    only_bands = false;
 }
 
 TEST(gpu_separable_blocks_are_right_under_any_schedule) {

@@ -152,6 +152,19 @@ static bool stem_and_separable(chain *c) {
     return c->input == 0 && take_conv(c, &c->block.expand, is_dense_spatial) && separable(c);
 }
 
+// The same where the block adds its input, which is then the stem's only other use.
+static bool stem_and_residual(chain *c) {
+    if (c->input != 0 || c->rewrite->uses[0] != 1 || !take_conv(c, &c->block.expand, is_dense_spatial))
+        return false;
+    const int stem = c->tip, filter = tfuse_rewrite_next_reader(c->rewrite, stem, stem);
+    if (c->rewrite->uses[stem] != 2 || !take_node(c, filter, &tfuse_op_conv) ||
+        node_at(c, filter)->input_count > 1)
+        return false;
+    c->block.depthwise = node_at(c, filter)->conv, c->block.adds_expanded = true;
+    return tfuse_conv_is_depthwise(&c->block.depthwise) && take_pointwise(c, &c->block.project) &&
+           node_at(c, c->tip)->input_count == 2 && node_at(c, c->tip)->inputs[1] == stem;
+}
+
 // depthwise, [norm,] widen, project
 static bool convnext(chain *c) {
     return take_depthwise(c, &c->block.depthwise) && maybe(c, take_norm) &&
@@ -184,9 +197,15 @@ static bool dense_and_pointwise(chain *c) {
            !heads(c, c->tip, excited_convolution) && !heads(c, c->tip, decoupled_mirror);
 }
 
+static bool stem_and_dense(chain *c) {
+    return c->input == 0 && take_conv(c, &c->block.lead, is_dense_spatial) && dense_and_pointwise(c);
+}
+
 static form *const FORMS[] = {
-    decoupled, decoupled_mirror,      led_inverted_residual, inverted_residual,  stem_and_separable,
-    convnext,  separable_unless_lead, excited_convolution,   excited_projection, dense_and_pointwise,
+    decoupled,           decoupled_mirror,   led_inverted_residual,
+    inverted_residual,   stem_and_separable, stem_and_residual,
+    stem_and_dense,      convnext,           separable_unless_lead,
+    excited_convolution, excited_projection, dense_and_pointwise,
 };
 
 // ---- The pass
@@ -202,8 +221,8 @@ static void name_block(char *name, const char *first, const char *last) {
 static void merge_chain(tfuse_rewrite *rewrite, const chain *c) {
     const tfuse_node *project = node_at(c, c->tip);
     tfuse_node node = {.op = &tfuse_op_block,
-                       .input_count = project->input_count,
-                       .inputs = {c->input, project->inputs[1]},
+                       .input_count = c->block.adds_expanded ? 1 : project->input_count,
+                       .inputs = {c->input, c->block.adds_expanded ? 0 : project->inputs[1]},
                        .block = c->block};
     name_block(node.name, node_at(c, c->members[0])->name, project->name);
     tfuse_rewrite_merge(rewrite, c->members, c->count, &node);

@@ -10,7 +10,7 @@ enum {
     MOST_TIMINGS = 4096,
     PASSES = 4,
     CONSTANTS = sizeof(tfuse_costs) / sizeof(double),
-    PORTABLE_CONSTANTS = offsetof(tfuse_costs, planar_launch) / sizeof(double)
+    GENERAL_CONSTANTS = offsetof(tfuse_costs, planar_launch) / sizeof(double)
 };
 
 // The search looks at a few of a chain's timings: the fastest, those that the model likes, and some others.
@@ -128,10 +128,12 @@ static void report(const tfuse_costs *costs) {
         puts("");
     }
     TFUSE_HOPPER_COSTS(PRINT_COST)
+    puts("");
+    TFUSE_BAND_COSTS(PRINT_COST)
 }
 
-int fit(char **paths, int count, bool hopper_only) {
-    first_fitted = hopper_only ? PORTABLE_CONSTANTS : 0;
+int fit(char **paths, int count, bool special_only) {
+    first_fitted = special_only ? GENERAL_CONSTANTS : 0;
     for (int i = 0; i < count; i++) {
         FILE *file = fopen(paths[i], "rb");
         if (!file) return perror(paths[i]), 1;

@@ -36,22 +36,23 @@ static bool same_stage(const tfuse_stage *a, const tfuse_stage *b) {
 
 bool same_chain(const tfuse_chain *a, const tfuse_chain *b) {
     return a->batch == b->batch && a->height == b->height && a->width == b->width && a->shares == b->shares &&
-           a->residual == b->residual && a->norm.present == b->norm.present &&
-           same_stage(&a->lead, &b->lead) && same_stage(&a->expand, &b->expand) &&
-           same_stage(&a->depthwise, &b->depthwise) && same_stage(&a->squeeze, &b->squeeze) &&
-           same_stage(&a->widen, &b->widen) && same_stage(&a->project, &b->project);
+           a->residual == b->residual && a->adds_expanded == b->adds_expanded &&
+           a->norm.present == b->norm.present && same_stage(&a->lead, &b->lead) &&
+           same_stage(&a->expand, &b->expand) && same_stage(&a->depthwise, &b->depthwise) &&
+           same_stage(&a->squeeze, &b->squeeze) && same_stage(&a->widen, &b->widen) &&
+           same_stage(&a->project, &b->project);
 }
 
 int main(int argc, char **argv) {
     if (argc > 3 && !strcmp(argv[1], "measure")) return measure(argv[2], argv + 3, argc - 3, false);
-    if (argc > 3 && !strcmp(argv[1], "measure-hopper")) return measure(argv[2], argv + 3, argc - 3, true);
+    if (argc > 3 && !strcmp(argv[1], "measure-special")) return measure(argv[2], argv + 3, argc - 3, true);
     if (argc > 2 && !strcmp(argv[1], "fit")) return fit(argv + 2, argc - 2, false);
-    if (argc > 2 && !strcmp(argv[1], "fit-hopper")) return fit(argv + 2, argc - 2, true);
+    if (argc > 2 && !strcmp(argv[1], "fit-special")) return fit(argv + 2, argc - 2, true);
     if (argc == 3 && !strcmp(argv[1], "measure-bundles")) return measure_bundles(argv[2]);
     if (argc == 3 && !strcmp(argv[1], "fit-bundles")) return fit_bundles(argv[2]);
     if (argc == 4 && !strcmp(argv[1], "model")) return write_model(argv[2], argv[3]);
-    fputs("usage: tune measure[-hopper] TIMINGS MODEL:BATCH...\n"
-          "       tune fit[-hopper] TIMINGS...\n"
+    fputs("usage: tune measure[-special] TIMINGS MODEL:BATCH...\n"
+          "       tune fit[-special] TIMINGS...\n"
           "       tune measure-bundles TIMINGS\n"
           "       tune fit-bundles TIMINGS\n"
           "       tune model ARCHITECTURE FILE.tfuse\n",

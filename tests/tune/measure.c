@@ -10,11 +10,11 @@
 #include <string.h>
 
 enum { MOST_CHAINS = 4096, MOST_TIMINGS = 1024, CANDIDATES = 80, CLIMBS = 3 };
-static const double WORTH_TIMING = 2; // times the best prediction
+static const double WORTH_TIMING = 2.5; // times the best prediction
 
 static struct {
     FILE *file;
-    bool hopper_only;
+    bool special_only;
     const tfuse_target *target;
 
     struct {
@@ -71,8 +71,8 @@ static double predict(const tfuse_schedule *schedule, tfuse_layout *layout) {
 
 // Whether only the better of two schedules is worth timing.
 static bool are_rivals(const tfuse_schedule *a, const tfuse_schedule *b) {
-    if (tfuse_needs_hopper(a->build) || tfuse_needs_hopper(b->build)) return !memcmp(a, b, sizeof *a);
-    return state.hopper_only || (a->build == b->build && !memcmp(a, b, offsetof(tfuse_schedule, warps)));
+    if (tfuse_is_special(a->build) || tfuse_is_special(b->build)) return !memcmp(a, b, sizeof *a);
+    return state.special_only || (a->build == b->build && !memcmp(a, b, offsetof(tfuse_schedule, warps)));
 }
 
 // Keeps the schedules that the search comes by, but for those that have a rival with a better prediction.
@@ -117,16 +117,16 @@ static timing search(const tfuse_chain *chain, tfuse_schedule chosen) {
     timing *candidates = state.candidates;
     qsort(candidates, (size_t)state.candidate_count, sizeof(timing), faster);
     const int count = state.candidate_count;
-    bool portable = false; // one such has been timed
+    bool general = false; // one such has been timed
     for (int i = 0; i < count; i++) {
-        const bool hopper = tfuse_needs_hopper(candidates[i].schedule.build),
-                   wanted = i < CANDIDATES || (!hopper && !portable);
+        const bool special = tfuse_is_special(candidates[i].schedule.build),
+                   wanted = i < CANDIDATES || (!special && !general);
         candidates[i].microseconds = wanted ? (float)time_schedule(&candidates[i].schedule, NULL) : INFINITY;
-        portable |= !hopper;
+        general |= !special;
     }
     qsort(candidates, (size_t)count, sizeof(timing), faster);
     for (timing *start = candidates; start < candidates + CLIMBS && start < candidates + count; start++) {
-        if (!state.hopper_only && !tfuse_needs_hopper(start->schedule.build))
+        if (!state.special_only && !tfuse_is_special(start->schedule.build))
             start->microseconds = (float)tfuse_improve_schedule(chain, &start->schedule, start->microseconds,
                                                                 time_schedule, NULL);
         if (start->microseconds < best.microseconds) best = *start;
@@ -139,9 +139,9 @@ static timing search(const tfuse_chain *chain, tfuse_schedule chosen) {
     print_chain(stdout, chain);
     printf(": chosen %.1f, best %.1f ", state.timings[0].microseconds, best.microseconds);
     print_schedule(stdout, &best.schedule);
-    for (int i = 0; state.hopper_only && i < state.count; i++)
-        if (!tfuse_needs_hopper(state.timings[i].schedule.build))
-            printf(" portable %.1f", state.timings[i].microseconds);
+    for (int i = 0; state.special_only && i < state.count; i++)
+        if (!tfuse_is_special(state.timings[i].schedule.build))
+            printf(" general %.1f", state.timings[i].microseconds);
     printf(header.blas_microseconds > 0 ? " cuBLASLt %.1f\n" : "\n", header.blas_microseconds);
     return best;
 }
@@ -196,8 +196,8 @@ static void measure_context(tfuse_context *context) {
     state.target = NULL;
 }
 
-int measure(const char *path, char **models, int count, bool hopper_only) {
-    state.hopper_only = hopper_only;
+int measure(const char *path, char **models, int count, bool special_only) {
+    state.special_only = special_only;
     tfuse_cuda_device device;
     bench_open(&device);
     state.file = fopen(path, "wb");

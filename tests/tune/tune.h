@@ -19,12 +19,12 @@ typedef struct {
 } timing;
 
 // Times many schedules of each launch that the models, given as MODEL:BATCH, might make. A model is
-// an architecture or the path of a .tfuse file. With `hopper_only`, one schedule stands for the portable
+// an architecture or the path of a .tfuse file. With `special_only`, one schedule stands for the general
 // kernels.
-int measure(const char *path, char **models, int count, bool hopper_only);
+int measure(const char *path, char **models, int count, bool special_only);
 
 // Prints the constants that explain the timings best.
-int fit(char **paths, int count, bool hopper_only);
+int fit(char **paths, int count, bool special_only);
 
 // The same two for grouped GEMM, on random bundles.
 int measure_bundles(const char *path);

@@ -4,6 +4,8 @@
 #include "kernels/activation.h"
 #include "kernels/cuda/ptx.cuh"
 
+#include <type_traits>
+
 DEVICE uint4 fma_units(uint4 a, uint4 b, uint4 c) {
     return make_uint4(fma_halves(a.x, b.x, c.x), fma_halves(a.y, b.y, c.y), fma_halves(a.z, b.z, c.z),
                       fma_halves(a.w, b.w, c.w));
@@ -50,6 +52,21 @@ DEVICE void activate_and_pack(const tfuse_activation &activation, const float2 (
             return fmaf(0.5F * x, fast_tanh(x * fmaf(x * x, 0.0356774081F, 0.7978845608F)), 0.5F * x);
         });
     }
+}
+
+// Calls `use` with the activation's kind as a constant.
+template <class Use> DEVICE void with_kind(const tfuse_activation &activation, Use use) {
+    const auto is = [&](tfuse_activation_kind kind) { return opaque(activation.kind) == kind; };
+    if (is(TFUSE_IDENTITY))
+        use(std::integral_constant<tfuse_activation_kind, TFUSE_IDENTITY>());
+    else if (is(TFUSE_CLAMP))
+        use(std::integral_constant<tfuse_activation_kind, TFUSE_CLAMP>());
+    else if (is(TFUSE_SILU))
+        use(std::integral_constant<tfuse_activation_kind, TFUSE_SILU>());
+    else if (is(TFUSE_HARD_SWISH))
+        use(std::integral_constant<tfuse_activation_kind, TFUSE_HARD_SWISH>());
+    else
+        use(std::integral_constant<tfuse_activation_kind, TFUSE_GELU>());
 }
 
 // The sigmoid or the hard sigmoid of a squeeze-excite gate.

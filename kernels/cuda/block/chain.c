@@ -43,7 +43,8 @@ bool tfuse_chain_is_known(const tfuse_chain *chain) {
     if (chain->excite.outputs && gate != TFUSE_SIGMOID && gate != TFUSE_HARD_SIGMOID) return false;
     if (chain->widen.outputs && chain->widen.groups != 1) return false;
     if (!chain->depthwise.outputs)
-        return !chain->lead.outputs && !chain->expand.outputs && !chain->norm.present;
+        return !chain->lead.outputs && (!chain->expand.outputs || is_stem(&chain->expand)) &&
+               !chain->norm.present;
 
     if (!sweeps(&chain->depthwise, chain->expand.outputs || chain->squeeze.outputs ? 5 : 7)) return false;
     if (chain->project.groups > 1 && chain->project.outputs % TFUSE_GROUP) return false;
@@ -53,6 +54,10 @@ bool tfuse_chain_is_known(const tfuse_chain *chain) {
     if (chain->lead.outputs)
         return sweeps(&chain->lead, 5) && is_pointwise(&chain->expand, chain->lead.height, chain->lead.width);
     return is_pointwise(&chain->expand, chain->height, chain->width) || is_stem(&chain->expand);
+}
+
+bool tfuse_chain_needs_bands(const tfuse_chain *chain) {
+    return chain->adds_expanded || (chain->expand.outputs && !chain->depthwise.outputs);
 }
 
 const tfuse_stage *tfuse_chain_first_product(const tfuse_chain *chain) {

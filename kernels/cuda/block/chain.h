@@ -8,8 +8,10 @@
 
 // The order of a stage's weights, which depends on the kernel that reads them.
 typedef enum {
-    TFUSE_FOR_WARPS,    // B fragments of mma
-    TFUSE_BY_UNITS,     // the same, for the kernels that read whole units from device memory
+    TFUSE_FOR_WARPS, // B fragments of mma
+    TFUSE_BY_UNITS,  // the same, for the kernels that read whole units from device memory
+    TFUSE_FOR_BANDS, // this and the next are band/pack.c's
+    TFUSE_WITHIN_BANDS,
     TFUSE_AS_FRAGMENTS, // A fragments of wgmma; this and the rest are hopper/pack.c's
     TFUSE_AS_CORES,
     TFUSE_AS_TAPS,
@@ -34,6 +36,7 @@ typedef struct {
 //   [[lead,] expand,] depthwise, squeeze      also writes shares of the squeeze product
 //   squeeze, excite, project                  reads them
 //   widen, project                            widen with any window
+//   expand, widen, project                    a stem, and widen with a window; only a band kernel has it
 //   project                                   with any window and groups
 typedef struct {
     int batch, height, width; // of the input
@@ -47,23 +50,31 @@ typedef struct {
     int shares; // as the launch before reports them
     tfuse_stage widen, project;
     bool residual;
-    int output_pitch; // in channels, if the output is a part of a wider tensor; otherwise 0
+    bool adds_expanded; // the output of `expand` is a residual of `project`
+    int output_pitch;   // in channels, if the output is a part of a wider tensor; otherwise 0
 } tfuse_chain;
 
-// The kernels: three builds of the fused one, the pointwise one, and those of kernels/cuda/hopper/.
+// The kernels: three builds of the fused one, the pointwise one, and those of kernels/cuda/band/ and
+// kernels/cuda/hopper/.
 typedef enum {
     TFUSE_LEAN,
     TFUSE_MEDIUM,
     TFUSE_WIDE,
     TFUSE_POINTWISE,
+    TFUSE_BAND,
     TFUSE_PLANAR,
     TFUSE_INVERTED,
     TFUSE_MLP,
     TFUSE_BUILDS
 } tfuse_build;
 
-static inline bool tfuse_needs_hopper(int build) {
+// The others take any chain that has a use.
+static inline bool tfuse_is_special(int build) {
     return build > TFUSE_POINTWISE;
+}
+
+static inline bool tfuse_needs_hopper(int build) {
+    return build >= TFUSE_PLANAR;
 }
 
 // How a chain is spread over the GPU. hopper/hopper.h says how its kernels read the last three fields.
@@ -84,9 +95,9 @@ typedef struct {
     int threads, shared_bytes;
     int most_threads; // that the kernel's registers allow on one multiprocessor
     int fold;         // what the kernel takes for images, in one real image
-    int blocks;
-    int most_blocks; // if they stay for further tiles; otherwise 0
-    bool adds;       // a residual
+    int blocks;       // or for a band kernel, warps
+    int most_blocks;  // if they stay for further tiles; otherwise 0
+    bool adds;        // a residual
 } tfuse_layout;
 
 // ---- pack.c. Weights are [outputs][inputs / groups][height][width], and a bias may be NULL. The memory must
@@ -112,6 +123,9 @@ bool tfuse_fused_activates(tfuse_activation activation);
 
 // Whether the kernel has code for every stage.
 bool tfuse_chain_is_known(const tfuse_chain *chain);
+
+// Whether only a band kernel could run it.
+bool tfuse_chain_needs_bands(const tfuse_chain *chain);
 
 const tfuse_stage *tfuse_chain_first_product(const tfuse_chain *chain);
 const tfuse_stage *tfuse_chain_last_stage(const tfuse_chain *chain);

@@ -4,7 +4,8 @@
 
 #include <math.h>
 
-const tfuse_costs tfuse_fitted_costs = {TFUSE_COSTS(TFUSE_COST_VALUE) TFUSE_HOPPER_COSTS(TFUSE_COST_VALUE)};
+const tfuse_costs tfuse_fitted_costs = {TFUSE_COSTS(TFUSE_COST_VALUE) TFUSE_HOPPER_COSTS(TFUSE_COST_VALUE)
+                                            TFUSE_BAND_COSTS(TFUSE_COST_VALUE)};
 
 // One thread block, summed over its phases.
 typedef struct {
@@ -203,6 +204,7 @@ double tfuse_predict_microseconds(const tfuse_layout *layout, const tfuse_cuda_d
                                   const tfuse_costs *k) {
     const tfuse_program *p = &layout->program;
     const int footprint = layout->shared_bytes + 1024, resident = tfuse_resident_blocks(layout, device);
+    if (layout->build == TFUSE_BAND) return tfuse_band_predict(layout, device->multiprocessors, resident, k);
     if (tfuse_needs_hopper(layout->build))
         return tfuse_hopper_predict(layout, device->multiprocessors, resident, k);
     tally t = {p, k, layout->threads / 32, layout->most_threads, fmax(8192, 262144.0 - resident * footprint)};

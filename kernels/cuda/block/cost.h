@@ -2,6 +2,7 @@
 #ifndef TFUSE_KERNELS_CUDA_BLOCK_COST_H
 #define TFUSE_KERNELS_CUDA_BLOCK_COST_H
 
+#include "kernels/cuda/band/cost.h"
 #include "kernels/cuda/block/chain.h"
 #include "kernels/cuda/hopper/cost.h"
 
@@ -101,6 +102,7 @@
 typedef struct {
     TFUSE_COSTS(TFUSE_COST_FIELD)
     TFUSE_HOPPER_COSTS(TFUSE_COST_FIELD)
+    TFUSE_BAND_COSTS(TFUSE_COST_FIELD)
 } tfuse_costs;
 
 extern const tfuse_costs tfuse_fitted_costs;
@@ -108,7 +110,9 @@ extern const tfuse_costs tfuse_fitted_costs;
 double tfuse_predict_microseconds(const tfuse_layout *layout, const tfuse_cuda_device *device,
                                   const tfuse_costs *k);
 
-// The same for hopper/'s kernels, of which a multiprocessor holds `resident` thread blocks.
+// The same for the special kernels, of which a multiprocessor holds `resident` thread blocks.
+double tfuse_band_predict(const tfuse_layout *layout, int multiprocessors, int resident,
+                          const tfuse_costs *k);
 double tfuse_hopper_predict(const tfuse_layout *layout, int multiprocessors, int resident,
                             const tfuse_costs *k);
 

@@ -322,7 +322,7 @@ static bool is_canonical(const tfuse_chain *chain, const tfuse_schedule *s, cons
     const int total = project->steps ? project->total_groups : p->depthwise.total_slices;
     const int each = project->steps ? project->groups : p->depthwise.slices;
     if (tfuse_ceil_div(total, each) != s->splits) return false;
-    if (tfuse_needs_hopper(s->build)) return true;
+    if (tfuse_is_special(s->build)) return true;
     if ((!chain->widen.outputs && s->warp_tiles[0]) || (!p->products[0].steps && s->staged & 1)) return false;
     return chain->project.outputs || (!s->warp_tiles[1] && !s->staged && s->parts == 1);
 }
@@ -334,9 +334,9 @@ bool tfuse_lay_out(const tfuse_chain *chain, const tfuse_schedule *s, const tfus
     const int64_t pixels = (int64_t)s->images * s->rows * s->columns;
     const bool pointwise = s->build == TFUSE_POINTWISE, hopper = tfuse_needs_hopper(s->build);
     if (pixels > 1 << 13) return false;
-    if (hopper) {
-        if (!tfuse_hopper_runs(device)) return false;
-    } else {
+    if (hopper && !tfuse_hopper_runs(device)) return false;
+    if (s->build != TFUSE_BAND && tfuse_chain_needs_bands(chain)) return false;
+    if (!tfuse_is_special(s->build)) {
         layout->most_threads =
             pointwise ? pointwise_tiles[s->warp_tiles[1]].most_threads : build_threads[s->build];
         if ((pointwise ? !suits_pointwise(chain) : chain->excite.outputs) ||
@@ -367,9 +367,10 @@ bool tfuse_lay_out(const tfuse_chain *chain, const tfuse_schedule *s, const tfus
     p->output_bytes = p->output.pitch;
     if (chain->output_pitch) p->output.pitch = 2 * chain->output_pitch;
     builder b = {chain, s, p, (int)pixels, s->warps, 0};
-    if (!(hopper      ? tfuse_hopper_lay_out(&b, &layout->most_threads)
-          : pointwise ? lay_out_pointwise(&b)
-                      : lay_out_fused(&b, device->shared_per_block)))
+    if (!(s->build == TFUSE_BAND ? tfuse_band_lay_out(&b, &layout->most_threads)
+          : hopper               ? tfuse_hopper_lay_out(&b, &layout->most_threads)
+          : pointwise            ? lay_out_pointwise(&b)
+                                 : lay_out_fused(&b, device->shared_per_block)))
         return false;
     if (32 * b.warps > layout->most_threads || b.shared_bytes > device->shared_per_block ||
         !is_canonical(chain, s, p))
@@ -388,11 +389,12 @@ bool tfuse_lay_out(const tfuse_chain *chain, const tfuse_schedule *s, const tfus
         return false;
 
     p->prefetch = first == &chain->depthwise && input_bytes * extent[0] > 8 << 20;
-    layout->build = s->build, layout->warp_tile = s->warp_tiles[1], layout->threads = 32 * b.warps,
-    layout->shared_bytes = (int)b.shared_bytes;
+    layout->build = s->build, layout->warp_tile = s->warp_tiles[s->build != TFUSE_BAND],
+    layout->threads = 32 * b.warps, layout->shared_bytes = (int)b.shared_bytes;
     layout->fold = extent[0] / chain->batch, layout->blocks = (int)blocks, layout->adds = chain->residual;
-    layout->most_blocks =
-        s->build == TFUSE_MLP ? device->multiprocessors * tfuse_resident_blocks(layout, device) : 0;
+    layout->most_blocks = s->build == TFUSE_MLP || (s->build == TFUSE_BAND && s->staged)
+                              ? device->multiprocessors * tfuse_resident_blocks(layout, device)
+                              : 0;
     return true;
 }
 

@@ -1,4 +1,4 @@
-// What block/layout.c and hopper/layout.c share.
+// What the layouts of all kernels share.
 #ifndef TFUSE_KERNELS_CUDA_BLOCK_LAYOUT_H
 #define TFUSE_KERNELS_CUDA_BLOCK_LAYOUT_H
 
@@ -37,7 +37,8 @@ static inline tfuse_region reserve_pixels(builder *b, int pixels, int channels) 
 
 void tfuse_lay_out_gate(builder *b);
 
-// Also gives the most threads that the kernel's registers allow.
+// These also give the most threads that the kernel's registers allow.
+bool tfuse_band_lay_out(builder *b, int *most_threads);
 bool tfuse_hopper_lay_out(builder *b, int *most_threads);
 
 #endif

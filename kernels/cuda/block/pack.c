@@ -3,6 +3,8 @@
 
 void tfuse_choose_packings(tfuse_chain *chain, int build) {
     if (build == TFUSE_POINTWISE) chain->project.packing = TFUSE_BY_UNITS;
+    if (build == TFUSE_BAND)
+        chain->widen.packing = TFUSE_WITHIN_BANDS, chain->project.packing = TFUSE_FOR_BANDS;
     if (!tfuse_needs_hopper(build)) return;
     chain->expand.packing = TFUSE_AS_CORES;
     chain->depthwise.packing = TFUSE_AS_TAPS;

@@ -1,4 +1,5 @@
 // The search for a schedule: try every tile shape with plain settings, then refine the best few.
+#include "kernels/cuda/band/band.h"
 #include "kernels/cuda/block/cost.h"
 #include "kernels/cuda/hopper/hopper.h"
 
@@ -182,6 +183,9 @@ static double search(const judge *q, const setting *settings, tfuse_schedule *be
 
 // The schedule that asks least of a thread block.
 static tfuse_schedule smallest(const tfuse_chain *chain) {
+    tfuse_schedule band;
+    for (int shape = 0; tfuse_chain_needs_bands(chain) && tfuse_band_schedule(shape, &band); shape++)
+        if (tfuse_band_knows(chain, shape)) return band;
     const bool gated = chain->excite.outputs;
     return (tfuse_schedule){.images = 1,
                             .rows = 1,
@@ -205,6 +209,7 @@ double tfuse_search_schedules(const tfuse_chain *chain, tfuse_schedule *schedule
     *schedule = smallest(chain);
     double time = search(&q, fused_settings, schedule, measure(schedule, argument));
     if (!chain->depthwise.outputs) time = search(&q, pointwise_settings, schedule, time);
+    time = tfuse_band_search(chain, schedule, time, measure, argument);
     return tfuse_hopper_search(chain, schedule, time, measure, argument);
 }
 

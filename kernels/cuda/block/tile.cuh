@@ -62,9 +62,7 @@ struct Tile {
     int split; // which share of the last stage's channels
 };
 
-// Later stages ask again, rather than hold the answer in registers.
-DEVICE Tile own_tile(const tfuse_program &p) {
-    int index = opaque(static_cast<int>(blockIdx.x));
+DEVICE Tile numbered_tile(const tfuse_program &p, int index) {
     Tile tile;
     tile.split = take_digit(index, p.splits);
     tile.x = take_digit(index, p.across) * p.columns.value;
@@ -74,6 +72,11 @@ DEVICE Tile own_tile(const tfuse_program &p) {
     tile.rows = min(p.rows.value, p.output.height - tile.y);
     tile.images = min(p.images, p.batch - tile.image);
     return tile;
+}
+
+// Later stages ask again, rather than hold the answer in registers.
+DEVICE Tile own_tile(const tfuse_program &p) {
+    return numbered_tile(p, opaque(static_cast<int>(blockIdx.x)));
 }
 
 // One more than the tile's last pixel number. Pixels are numbered as if the tile were not cut.

@@ -2,7 +2,7 @@
 #ifndef TFUSE_KERNELS_CUDA_HOPPER_COST_H
 #define TFUSE_KERNELS_CUDA_HOPPER_COST_H
 
-// In nanoseconds, as `tune fit-hopper` prints them. block/cost.h says what a `work` and a `wait` are.
+// In nanoseconds, as `tune fit-special` prints them. block/cost.h says what a `work` and a `wait` are.
 #define TFUSE_HOPPER_COSTS(X)                                                                                \
     X(planar_launch, 1200)                                                                                   \
     X(planar_start_wait, 500)                                                                                \

@@ -50,8 +50,8 @@ template <int CHANNELS> struct Mlp {
                           (pixels - 1) * p.output.pitch + p.output_bytes);
     }
 
-    // The outputs are ordered so that lane 4 g + t has units t, t + 4 and so on, of pixels g and g + 8. Its unit i
-    // starts at this byte of pixel g + 8 (i % 2), and its pair j is among the sums at `place`.
+    // The outputs are ordered so that lane 4 g + t has units t, t + 4 and so on, of pixels g and g + 8. Its
+    // unit i starts at this byte of pixel g + 8 (i % 2), and its pair j is among the sums at `place`.
     DEVICE static int byte_of(int lane, int i) { return 64 * (i / 2) + 16 * (lane & 3); }
     DEVICE static int place(int i, int j) { return 16 * (i / 2) + 2 * (i % 2) + 4 * j; }
 
@@ -63,7 +63,8 @@ template <int CHANNELS> struct Mlp {
             UNROLL
             for (int i = 0; i < STEPS; i++) {
                 const int64_t pixel = min(first + (lane >> 2) + 8 * (i % 2), p.batch - 1);
-                units[i] = *reinterpret_cast<const uint4 *>(p.residual + pixel * p.output.pitch + min(byte_of(lane, i), p.output_bytes - 16));
+                units[i] = *reinterpret_cast<const uint4 *>(p.residual + pixel * p.output.pitch +
+                                                            min(byte_of(lane, i), p.output_bytes - 16));
             }
         }
         UNROLL
@@ -71,8 +72,10 @@ template <int CHANNELS> struct Mlp {
             const uint32_t pairs[4] = {units[i].x, units[i].y, units[i].z, units[i].w};
             UNROLL
             for (int j = 0; j < 4; j++) {
-                const float2 bias = shared_at<float2>(p.part_sums + 2 * byte_of(lane, i) + 8 * j), pair = unpack_halves(pairs[j]);
-                sums[place(i, j)] = fmaf(pair.x, scale, bias.x), sums[place(i, j) + 1] = fmaf(pair.y, scale, bias.y);
+                const float2 bias = shared_at<float2>(p.part_sums + 2 * byte_of(lane, i) + 8 * j),
+                             pair = unpack_halves(pairs[j]);
+                sums[place(i, j)] = fmaf(pair.x, scale, bias.x),
+                              sums[place(i, j) + 1] = fmaf(pair.y, scale, bias.y);
             }
         }
     }

@@ -7,8 +7,6 @@
 #include "kernels/cuda/block/warp_tile.cuh"
 #include "kernels/cuda/hopper/wgmma.cuh"
 
-#include <type_traits>
-
 DEVICE int warpgroup_count() {
     return thread_count() / 128;
 }
@@ -44,21 +42,6 @@ DEVICE void write_output_table(const tfuse_program &p, const Tile &tile) {
         shared_at<int>(p.pixel_table + 4 * pixel) =
             inside ? ((image * p.output.height + y) * p.output.width + x) * p.output.pitch : -1;
     }
-}
-
-// Calls `use` with the activation's kind as a constant.
-template <class Use> DEVICE void with_kind(const tfuse_activation &activation, Use use) {
-    const auto is = [&](tfuse_activation_kind kind) { return opaque(activation.kind) == kind; };
-    if (is(TFUSE_IDENTITY))
-        use(std::integral_constant<tfuse_activation_kind, TFUSE_IDENTITY>());
-    else if (is(TFUSE_CLAMP))
-        use(std::integral_constant<tfuse_activation_kind, TFUSE_CLAMP>());
-    else if (is(TFUSE_SILU))
-        use(std::integral_constant<tfuse_activation_kind, TFUSE_SILU>());
-    else if (is(TFUSE_HARD_SWISH))
-        use(std::integral_constant<tfuse_activation_kind, TFUSE_HARD_SWISH>());
-    else
-        use(std::integral_constant<tfuse_activation_kind, TFUSE_GELU>());
 }
 
 enum class Role { WIDEN, PROJECT, GATED_PROJECT };

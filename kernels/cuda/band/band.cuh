@@ -1,0 +1,159 @@
+// Expand, a 3 x 3 depthwise filter and project, for one band. The warp goes through the hidden channels 16 at
+// a time. For each such slice it runs down the band, unrolled, and the filter's results are at once the A
+// fragments of `project`, whose sums for the whole band wait in registers.
+#pragma once
+
+#include "kernels/cuda/band/patch.cuh"
+#include "kernels/cuda/band/projection.cuh"
+#include "kernels/cuda/block/gate.cuh"
+
+template <int STEPS, int STRIDE, int UNITS, int ROWS, tfuse_activation_kind EXPANDED,
+          tfuse_activation_kind FILTERED, bool ADDS>
+struct Band {
+    static constexpr bool STEM = STEPS == TFUSE_STEM_STEPS;
+    static constexpr int EXPANDED_ROWS = TFUSE_BAND_EXPANDED_ROWS(STRIDE, ROWS),
+                         ROW_BYTES = TFUSE_BAND_ROW_BYTES(STEPS);
+    static constexpr int WIDTH = 2 / STRIDE; // a slot's outputs in a row
+    static constexpr int TILES =
+        ROWS / STRIDE; // of 16 pixels: the left and right pixels of a row's slots, or two rows
+    using Input = Patch<STEM ? 2 * EXPANDED_ROWS + 1 : EXPANDED_ROWS, ROW_BYTES, STEM ? 17 : 16,
+                        STEM ? 1 : 2 * STEPS, 2>;
+
+    // The rows of one step of the filter, as it asks for them.
+    struct Rows {
+        uint32_t slots[2 * STRIDE][4][2]; // [row][channel][own slot, next slot]
+        DEVICE uint32_t at(int r, int c, int j) const { return slots[r][c][j]; }
+    };
+
+    const tfuse_program &p;
+    const Tile &tile;
+    Projection<STRIDE, TILES, UNITS ? UNITS : 2> projection = {p, tile}; // unused without units
+
+    // Matrix row g is slot g's left pixel, and row g + 8 its right one.
+    struct Expander {
+        uint4 weights[STEPS], shared_row; // a stem's windows overlap by a row
+        float4 bias[2];
+        int addresses[STEM ? 1 : STEPS];
+
+        DEVICE void enter(int patch) {
+            const int lane = lane_index(), pixel = 2 * (lane % 8) + lane / 8 % 2, upper = lane / 16;
+            UNROLL
+            for (int step = 0; step < (STEM ? 1 : STEPS); step++)
+                addresses[step] =
+                    patch + (STEM ? Input::place(pixel + upper, 0) : Input::place(pixel, 2 * step + upper));
+        }
+
+        DEVICE void load_weights(const tfuse_expand &expand, int slice) {
+            const uint4 *record = reinterpret_cast<const uint4 *>(expand.weights) + slice * (STEPS + 1) * 32;
+            UNROLL
+            for (int n = 0; n < 2; n++)
+                bias[n] = load_constant(reinterpret_cast<const float4 *>(record) + lane_index() % 4 + 4 * n);
+            UNROLL
+            for (int step = 0; step < STEPS; step++)
+                weights[step] = load_constant(record + 32 * (step + 1) + lane_index());
+        }
+
+        DEVICE void expand(const tfuse_activation &activation, int row, uint32_t keep,
+                           uint32_t (&slots)[4][2]) {
+            float4 low = bias[0], high = bias[1];
+            UNROLL
+            for (int step = 0; step < STEPS; step++) {
+                if (!STEM || step || !row)
+                    shared_row = load_matrices(STEM ? addresses[0] + (2 * row + step) * ROW_BYTES
+                                                    : addresses[STEM ? 0 : step] + row * ROW_BYTES);
+                low = mma_16x8x16(shared_row, weights[step].x, weights[step].y, low);
+                high = mma_16x8x16(shared_row, weights[step].z, weights[step].w, high);
+            }
+            const float2 values[4] = {{low.x, low.z}, {low.y, low.w}, {high.x, high.z}, {high.y, high.w}};
+            uint32_t own[4];
+            activate_and_pack<EXPANDED>(activation, values, own, {keep, keep});
+            UNROLL
+            for (int c = 0; c < 4; c++) slots[c][0] = own[c], slots[c][1] = shuffle(own[c], lane_index() + 4);
+        }
+    };
+
+    // The centre of a window is the right pixel of its slot, or the left one of the next.
+    DEVICE void add_expanded(int y, const uint32_t (&slots)[4][2]) {
+        UNROLL
+        for (int n = 0; n < 2; n++) {
+            float4 &sum = projection.sums[y][n];
+            sum.x += unpack_halves(slots[2 * n][0]).y, sum.y += unpack_halves(slots[2 * n + 1][0]).y;
+            sum.z += unpack_halves(slots[2 * n][1]).x, sum.w += unpack_halves(slots[2 * n + 1][1]).x;
+        }
+    }
+
+    // `packed` is the A fragment of tile i. `quarters` gathers a quarter of each channel's sum.
+    DEVICE static void write_hidden(int i, const uint32_t (&packed)[4], const Outputs<STRIDE> &outputs,
+                                    char *to, float4 &quarters) {
+        constexpr uint32_t QUARTER = 0x34003400;
+        uint32_t low = 0, high = 0;
+        UNROLL
+        for (int half = 0; half < 2; half++) {
+            if (!outputs.has(i, half)) continue;
+            *reinterpret_cast<uint2 *>(to + outputs.offset(i, half)) =
+                make_uint2(packed[half], packed[2 + half]);
+            low = fma_halves(packed[half], QUARTER, low), high = fma_halves(packed[2 + half], QUARTER, high);
+        }
+        quarters.x += unpack_halves(low).x, quarters.y += unpack_halves(low).y;
+        quarters.z += unpack_halves(high).x, quarters.w += unpack_halves(high).y;
+    }
+
+    template <class Await> DEVICE void run(int patch, Await await_patch) {
+        const tfuse_sweep &sweep = p.depthwise;
+        const int x = tile.x * STRIDE - sweep.pad[1] + 2 * (lane_index() / 4);
+        const uint32_t inside =
+            (within(x, sweep.width) ? 0xffff : 0) | (within(x + 1, sweep.width) ? ~0xffffU : 0);
+        if constexpr (UNITS != 0) projection.seed();
+        Expander expander;
+        expander.enter(patch);
+        NO_UNROLL
+        for (int slice = 0; slice < sweep.total_slices; slice++) {
+            Filter<3, STRIDE, true> filter;
+            expander.load_weights(p.expand, slice);
+            filter.load_weights(sweep, slice);
+            if constexpr (UNITS != 0) projection.load_weights(slice);
+            filter.start();
+            if (!slice) await_patch();
+
+            const int byte = 32 * slice + 8 * (lane_index() % 4);
+            const Outputs<STRIDE> outputs(p, tile, byte < p.output_bytes);
+            const int top = opaque(tile.y * STRIDE - sweep.pad[0]);
+            float4 quarters = {};
+            UNROLL
+            for (int step = 0; step <= ROWS / 2; step++) {
+                Rows rows = {};
+                UNROLL
+                for (int r = 0; r < 2 * STRIDE; r++) {
+                    const int row = 2 * STRIDE * step + r;
+                    if (row < EXPANDED_ROWS)
+                        expander.expand(p.expand.activation, row,
+                                        within(top + row, sweep.height) ? inside : 0, rows.slots[r]);
+                    if constexpr (ADDS)
+                        if (row >= 1 && row <= ROWS) add_expanded(row - 1, rows.slots[r]);
+                }
+                float4 c[4];
+                UNROLL
+                for (int channel = 0; channel < 4; channel++) c[channel] = filter.step(channel, rows);
+                UNROLL
+                for (int r = 0; r < WIDTH && step; r++) {
+                    const auto first = [&](int k) { return r ? c[k].z : c[k].x; };
+                    const auto second = [&](int k) { return STRIDE == 2 ? c[k].z : r ? c[k].w : c[k].y; };
+                    const float2 values[4] = {{first(0), first(1)},
+                                              {second(0), second(1)},
+                                              {first(2), first(3)},
+                                              {second(2), second(3)}};
+                    uint32_t a[4];
+                    activate_and_pack<FILTERED>(sweep.activation, values, a);
+                    const int i = WIDTH * (step - 1) + r;
+                    if constexpr (UNITS == 0)
+                        write_hidden(i, a, outputs, p.output.data + (output_offset(p, tile) + byte),
+                                     quarters);
+                    else
+                        projection.add(i, a);
+                }
+            }
+            if (UNITS == 0 && p.gate.quads) squeeze_share(p, tile, slice, 0, 0, quarters);
+        }
+        if constexpr (UNITS != 0) projection.store();
+    }
+};

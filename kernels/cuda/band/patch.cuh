@@ -1,0 +1,57 @@
+// A warp's own copy of its input, and the way through its bands.
+#pragma once
+
+#include "kernels/cuda/band/band.h"
+#include "kernels/cuda/block/tile.cuh"
+
+// ROWS rows of PIXELS pixels, UNITS units each. A row keeps its order, but for a swap of units within each
+// line that puts every STEP-th pixel in other banks.
+template <int ROWS, int ROW_BYTES, int PIXELS, int UNITS, int STEP> struct Patch {
+    static constexpr int BYTES = ROWS * ROW_BYTES;
+
+    DEVICE static int place(int pixel, int unit) {
+        const int byte = 16 * (UNITS * pixel + unit);
+        return byte ^ (byte >> 3 & 16 * (STEP * UNITS - 1));
+    }
+
+    // Starts the copy, with zeros outside the map.
+    DEVICE static void copy(const tfuse_program &p, const Tile &tile, int address) {
+        const int top = tile.y * p.patch.scale[0] - p.patch.pad[0],
+                  left = tile.x * p.patch.scale[1] - p.patch.pad[1];
+        const int row_bytes = p.input.width * p.input.pitch;
+        NO_UNROLL
+        for (unsigned i = opaque(lane_index()); i < PIXELS * UNITS; i += 32) {
+            const int pixel = static_cast<int>(i / UNITS), unit = static_cast<int>(i % UNITS),
+                      to = address + place(pixel, unit);
+            const int height =
+                within(left + pixel, p.input.width) && 16 * unit < p.input.pitch ? p.input.height : 0;
+            const char *from =
+                p.input.data + (pixel_offset(p.input, tile.image, top, left + pixel) + 16 * unit);
+            UNROLL
+            for (int row = 0; row < ROWS; row++, from += row_bytes)
+                copy_async(to + row * ROW_BYTES, from, within(top + row, height));
+        }
+    }
+
+    // Calls `work` with each of the warp's tiles, the address of its patch, and a function that waits for
+    // that.
+    template <class Work> DEVICE static void each_tile(const tfuse_program &p, Work work) {
+        const int warp = warp_index(), tiles = p.batch * p.down.value * p.across.value,
+                  buffers = p.bands.buffers;
+        const int warps = thread_count() / 32, stride = static_cast<int>(gridDim.x) * warps;
+        const int first = shared_address(p.patch.region.offset + warp * buffers * BYTES),
+                  block = static_cast<int>(blockIdx.x);
+        int index = buffers == 1 ? block * warps + warp : warp * static_cast<int>(gridDim.x) + block,
+            offset = 0;
+        await_previous_kernel();
+        if (index < tiles) copy(p, numbered_tile(p, index), first);
+        end_copy_group();
+        NO_UNROLL
+        for (; index < tiles; index += stride, offset = BYTES - offset) {
+            if (index + stride < tiles) copy(p, numbered_tile(p, index + stride), first + BYTES - offset);
+            end_copy_group();
+            work(numbered_tile(p, index), first + offset, [] { wait_for_copy_groups<1>(), warp_barrier(); });
+            warp_barrier();
+        }
+    }
+};
