@@ -30,6 +30,10 @@ static void draw_for_hopper(const tfuse_chain *chain, tfuse_schedule *s) {
     s->warp_tiles[0] = 0, s->warp_tiles[1] = chain->project.outputs ? between(0, 2) : 0;
     if (s->build == TFUSE_MLP) s->images = 16 * s->warps, s->warp_tiles[1] = 0, s->splits = 1;
     if (!chain->depthwise.outputs) return;
+    if (s->build == TFUSE_WHOLE_ROWS) {
+        s->images = 1, s->columns = chain->depthwise.width, s->warp_tiles[0] = between(0, 1), s->staged = 0;
+        return;
+    }
     s->images = ONE_OF(int, 1, 1, 2, 4), s->parts = ONE_OF(int, 1, 1, 2, 3, 4);
     s->rows = s->parts * tfuse_ceil_div(s->rows, s->parts), s->columns = TFUSE_STRIP * between(1, 4);
 }

@@ -43,14 +43,13 @@ struct Band {
                     patch + (STEM ? Input::place(pixel + upper, 0) : Input::place(pixel, 2 * step + upper));
         }
 
-        DEVICE void load_weights(const tfuse_expand &expand, int slice) {
-            const uint4 *record = reinterpret_cast<const uint4 *>(expand.weights) + slice * (STEPS + 1) * 32;
+        DEVICE void load_weights(const uint4 *records, int slice) {
+            const uint4 *record = records + slice * (STEPS + 1) * 32;
             UNROLL
             for (int n = 0; n < 2; n++)
-                bias[n] = load_constant(reinterpret_cast<const float4 *>(record) + lane_index() % 4 + 4 * n);
+                bias[n] = reinterpret_cast<const float4 *>(record)[lane_index() % 4 + 4 * n];
             UNROLL
-            for (int step = 0; step < STEPS; step++)
-                weights[step] = load_constant(record + 32 * (step + 1) + lane_index());
+            for (int step = 0; step < STEPS; step++) weights[step] = record[32 * (step + 1) + lane_index()];
         }
 
         DEVICE void expand(const tfuse_activation &activation, int row, uint32_t keep,
@@ -104,16 +103,16 @@ struct Band {
         const uint32_t inside =
             (within(x, sweep.width) ? 0xffff : 0) | (within(x + 1, sweep.width) ? ~0xffffU : 0);
         if constexpr (UNITS != 0) projection.seed();
+        await_patch();
         Expander expander;
         expander.enter(patch);
         NO_UNROLL
         for (int slice = 0; slice < sweep.total_slices; slice++) {
             Filter<3, STRIDE, true> filter;
-            expander.load_weights(p.expand, slice);
-            filter.load_weights(sweep, slice);
+            expander.load_weights(staged_weights<uint4>(p, 0), slice);
+            filter.take_weights(staged_weights<uint4>(p, 1), slice, [](auto *at) { return *at; });
             if constexpr (UNITS != 0) projection.load_weights(slice);
             filter.start();
-            if (!slice) await_patch();
 
             const int byte = 32 * slice + 8 * (lane_index() % 4);
             const Outputs<STRIDE> outputs(p, tile, byte < p.output_bytes);

@@ -36,9 +36,13 @@ double tfuse_band_predict(const tfuse_layout *layout, int multiprocessors, int r
     const double waves = fmax(1, whole * tfuse_ceil_div(turns, warps) + (1 - whole) * turns / warps);
     const double alone = waves * (work * k->band_serial_share + p->depthwise.slices * k->band_slice_wait) +
                          (p->bands.buffers == 1 ? waves : 1) * k->band_input_wait;
+    const double staging = (p->bands.buffers == 1 ? tfuse_ceil_div(turns, layout->threads / 32) : 1) *
+                           (p->stagings[0].bytes + p->stagings[1].bytes + p->stagings[2].bytes) *
+                           k->band_staged_byte;
     const double bytes = (double)p->batch * ((double)p->input.height * p->input.width * p->input.pitch +
                                              (double)p->output.height * p->output.width * p->output_bytes);
     const double memory = bytes * (bytes > 30e6 ? k->band_memory_byte : k->band_cached_byte);
-    return (k->band_launch + tfuse_longer(tfuse_longer(tfuse_ceil_div(turns, 4) * work, alone), memory)) /
+    return (k->band_launch + staging +
+            tfuse_longer(tfuse_longer(tfuse_ceil_div(turns, 4) * work, alone), memory)) /
            1000;
 }

@@ -6,6 +6,7 @@
 #define TFUSE_BAND_COSTS(X)                                                                                  \
     X(band_launch, 1.57e+03)                                                                                 \
     X(band_start, 164)                                                                                       \
+    X(band_staged_byte, 0.01)                                                                                \
     X(band_copy, 4.72)                                                                                       \
     X(band_slice, 114)                                                                                       \
     X(band_step, 8.1)                                                                                        \

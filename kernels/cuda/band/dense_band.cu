@@ -42,23 +42,19 @@ struct StemMatrix {
 };
 
 // Adds what 16 of the stem's channels give to the dense convolution.
-template <class Await>
 DEVICE void add_slice(const tfuse_program &p, const Tile &tile, int slice, StemMatrix (&matrices)[2],
-                      float4 (&sums)[ROWS][UNITS], Await await_patch) {
+                      float4 (&sums)[ROWS][UNITS]) {
     const int lane = lane_index(), top = 2 * tile.y - p.depthwise.pad[0];
-    const uint4 *record = reinterpret_cast<const uint4 *>(p.expand.weights) + slice * 4 * 32;
-    const float4 bias[2] = {load_constant(reinterpret_cast<const float4 *>(record) + lane % 4),
-                            load_constant(reinterpret_cast<const float4 *>(record) + lane % 4 + 4)};
-    const uint4 stem[3] = {load_constant(record + 32 + lane), load_constant(record + 64 + lane),
-                           load_constant(record + 96 + lane)};
-    const uint2 *fragments =
-        reinterpret_cast<const uint2 *>(p.products[0].weights) + (32 * (1 + slice * UNITS) + lane);
+    const uint4 *record = staged_weights<uint4>(p, 0) + slice * 4 * 32;
+    const float4 *biases = reinterpret_cast<const float4 *>(record) + lane % 4;
+    const float4 bias[2] = {biases[0], biases[4]};
+    const uint4 stem[3] = {record[32 + lane], record[64 + lane], record[96 + lane]};
+    const uint2 *fragments = staged_weights<uint2>(p, 1) + (32 * (1 + slice * UNITS) + lane);
     uint2 taps[9][UNITS];
     UNROLL
     for (int i = 0; i < 9 * UNITS; i++)
         taps[i / UNITS][i % UNITS] =
-            load_constant(fragments + 32 * (i / UNITS * p.depthwise.total_slices * UNITS + i % UNITS));
-    if (!slice) await_patch();
+            fragments[32 * (i / UNITS * p.depthwise.total_slices * UNITS + i % UNITS)];
 
     UNROLL
     for (int row = 0; row < STEM_ROWS; row++) {
@@ -82,16 +78,16 @@ __global__ void __launch_bounds__(TFUSE_DENSE_BAND_THREADS, 1)
         float4 sums[ROWS][UNITS];
         UNROLL
         for (int unit = 0; unit < UNITS; unit++) {
-            const float2 bias = load_constant(reinterpret_cast<const float2 *>(p.products[0].weights) +
-                                              (unit / 2 * 8 + lane_index() % 4 * 2 + unit % 2));
+            const float2 bias = staged_weights<float2>(p, 1)[unit / 2 * 8 + lane_index() % 4 * 2 + unit % 2];
             UNROLL
             for (auto &row : sums) row[unit] = make_float4(bias.x, bias.y, bias.x, bias.y);
         }
+        await_patch();
         StemMatrix matrices[2];
         matrices[0].enter(p, tile, patch, 0), matrices[1].enter(p, tile, patch, 1);
         NO_UNROLL
         for (int slice = 0; slice < p.depthwise.total_slices; slice++)
-            add_slice(p, tile, slice, matrices, sums, await_patch);
+            add_slice(p, tile, slice, matrices, sums);
 
         Projection<1, ROWS, UNITS> projection = {p, tile};
         projection.seed();

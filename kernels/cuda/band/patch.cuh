@@ -4,6 +4,21 @@
 #include "kernels/cuda/band/band.h"
 #include "kernels/cuda/block/tile.cuh"
 
+template <class T> DEVICE const T *staged_weights(const tfuse_program &p, int stage) {
+    return &shared_at<T>(p.stagings[stage].offset);
+}
+
+// Loads return in order, so weights from device memory would wait behind the copy of the next band.
+DEVICE void stage_all_weights(const tfuse_program &p) {
+    UNROLL
+    for (const tfuse_staging &staging : p.stagings) {
+        NO_UNROLL
+        for (int byte = 16 * thread_index(); byte < staging.bytes; byte += 16 * thread_count())
+            copy_async(shared_address(staging.offset + byte), staging.from + byte, true);
+    }
+    end_copy_group();
+}
+
 // ROWS rows of PIXELS pixels, UNITS units each. A row keeps its order, but for a swap of units within each
 // line that puts every STEP-th pixel in other banks.
 template <int ROWS, int ROW_BYTES, int PIXELS, int UNITS, int STEP> struct Patch {
@@ -43,15 +58,18 @@ template <int ROWS, int ROW_BYTES, int PIXELS, int UNITS, int STEP> struct Patch
                   block = static_cast<int>(blockIdx.x);
         int index = buffers == 1 ? block * warps + warp : warp * static_cast<int>(gridDim.x) + block,
             offset = 0;
+        stage_all_weights(p);
         await_previous_kernel();
         if (index < tiles) copy(p, numbered_tile(p, index), first);
         end_copy_group();
+        wait_for_copy_groups<1>();
+        block_barrier();
         NO_UNROLL
-        for (; index < tiles; index += stride, offset = BYTES - offset) {
-            if (index + stride < tiles) copy(p, numbered_tile(p, index + stride), first + BYTES - offset);
-            end_copy_group();
-            work(numbered_tile(p, index), first + offset, [] { wait_for_copy_groups<1>(), warp_barrier(); });
-            warp_barrier();
-        }
+        for (; index < tiles; index += stride, offset = BYTES - offset)
+            work(numbered_tile(p, index), first + offset, [&] {
+                wait_for_copies();
+                warp_barrier();
+                if (index + stride < tiles) copy(p, numbered_tile(p, index + stride), first + BYTES - offset);
+            });
     }
 };

@@ -60,6 +60,12 @@ bool tfuse_band_knows(const tfuse_chain *chain, int shape) {
                                  project->activation.kind != TFUSE_SILU);
 }
 
+static void stage_weights(builder *b, int index, const tfuse_stage *stage,
+                          size_t (*bytes_of)(const tfuse_stage *)) {
+    const int64_t bytes = (int64_t)bytes_of(stage);
+    b->program->stagings[index] = (tfuse_staging){stage->weights, reserve(b, bytes), (int)(bytes % INT_MAX)};
+}
+
 // The second stage is described as a sweep even if it is dense.
 bool tfuse_band_lay_out(builder *b, int *most_threads) {
     const tfuse_chain *chain = b->chain;
@@ -99,6 +105,9 @@ bool tfuse_band_lay_out(builder *b, int *most_threads) {
     p->bands.buffers = 1 + s->staged;
     p->patch.region.offset =
         reserve(b, (int64_t)b->warps * p->bands.buffers * p->patch.rows * p->patch.row_bytes);
+    stage_weights(b, 0, expand, tfuse_product_bytes);
+    stage_weights(b, 1, second, shape == DENSE ? tfuse_band_bytes : tfuse_depthwise_bytes);
+    if (own->units) stage_weights(b, 2, &chain->project, tfuse_band_bytes);
     if (chain->squeeze.outputs) tfuse_lay_out_gate(b);
     *most_threads = own->most_threads;
     return true;
@@ -108,7 +117,8 @@ double tfuse_band_search(const tfuse_chain *chain, tfuse_schedule *best, double 
                          tfuse_schedule_measure *measure, const void *argument) {
     tfuse_schedule s;
     for (int shape = 0; tfuse_band_schedule(shape, &s); shape++)
-        for (s.warps = 1; s.warps <= 4 && tfuse_band_knows(chain, shape); s.warps *= 2)
+        for (s.warps = 1; s.warps <= 16 && tfuse_band_knows(chain, shape);
+             s.warps += s.warps < 4 ? s.warps : 4)
             for (s.staged = 0; s.staged < 2; s.staged++) {
                 const double trial = measure(&s, argument);
                 if (trial < time) time = trial, *best = s;

@@ -1,6 +1,7 @@
 // The last product of a band kernel, whose sums for the whole band wait in registers.
 #pragma once
 
+#include "kernels/cuda/band/patch.cuh"
 #include "kernels/cuda/block/activate.cuh"
 #include "kernels/cuda/block/filter.cuh"
 
@@ -48,8 +49,7 @@ template <int STRIDE, int TILES, int UNITS> struct Projection {
         each_run([&](int first, auto pixel, int byte) {
             UNROLL
             for (int j = 0; j < static_cast<int>(sizeof pixel / 4); j++) {
-                const float2 bias =
-                    load_constant(reinterpret_cast<const float2 *>(p.products[1].weights + 2 * byte) + j);
+                const float2 bias = staged_weights<float2>(p, 2)[(byte >> 2) + j];
                 UNROLL
                 for (auto &row : sums) row[first + j] = make_float4(bias.x, bias.y, bias.x, bias.y);
             }
@@ -85,6 +85,8 @@ template <int STRIDE, int TILES, int UNITS> struct Projection {
                     values[j] = i % 2 ? make_float2(sum.z, sum.w) : make_float2(sum.x, sum.y);
                 }
                 activate_and_pack<KIND>(p.products[1].activation, values, pixel.pairs);
+                UNROLL // or each store would get a branch, with its activation inside
+                for (uint32_t &pair : pixel.pairs) pair = opaque(static_cast<int>(pair));
                 if (outputs.has(i / 2, i % 2) && byte < p.output_bytes)
                     *reinterpret_cast<decltype(pixel) *>(origin + (outputs.offset(i / 2, i % 2) + byte)) =
                         pixel;
@@ -96,10 +98,9 @@ template <int STRIDE, int TILES, int UNITS> struct Projection {
     }
 
     DEVICE void load_weights(int step) {
-        const uint2 *fragments =
-            reinterpret_cast<const uint2 *>(p.products[1].weights) + (32 * (1 + step * UNITS) + lane_index());
+        const uint2 *fragments = staged_weights<uint2>(p, 2) + (32 * (1 + step * UNITS) + lane_index());
         UNROLL
-        for (int unit = 0; unit < UNITS; unit++) weights[unit] = load_constant(fragments + 32 * unit);
+        for (int unit = 0; unit < UNITS; unit++) weights[unit] = fragments[32 * unit];
     }
 
     DEVICE void add(int i, const uint32_t (&a)[4]) {

@@ -64,6 +64,7 @@ typedef enum {
     TFUSE_BAND,
     TFUSE_PLANAR,
     TFUSE_INVERTED,
+    TFUSE_WHOLE_ROWS,
     TFUSE_MLP,
     TFUSE_BUILDS
 } tfuse_build;

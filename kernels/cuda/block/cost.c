@@ -128,7 +128,8 @@ static void add_gate(tally *t) {
     const tfuse_costs *k = t->k;
     const tfuse_product *excite = &p->products[0];
     const int shares = p->gate.quads * p->gate.shares;
-    const double fetches = excite->staged < 0 ? tfuse_ceil_div(excite->steps, 3) : 0;
+    const double fetches =
+        (1 - (double)excite->staged_groups / excite->groups) * tfuse_ceil_div(excite->steps, 3);
     t->alone += k->gate_wait;
     add_phase(t, tfuse_ceil_div(shares, 32), k->gather_work, k->gather_wait);
     add_phase(t, tfuse_ceil_div(excite->groups, 2), (2 + excite->steps) * k->excite_work,

@@ -50,18 +50,21 @@ template <int SIZE, int STRIDE, bool ROOMY> struct Filter {
     uint32_t above[CHANNELS][STRIDE][SLOTS]; // the last rows of the step before
 
     DEVICE void load_weights(const tfuse_sweep &sweep, int slice) {
+        take_weights(reinterpret_cast<const uint4 *>(sweep.weights), slice,
+                     [](auto *at) { return load_constant(at); });
+    }
+
+    template <class Load> DEVICE void take_weights(const uint4 *records, int slice, Load load) {
         const int g = lane_index() / 4, t = lane_index() % 4;
-        const uint4 *record =
-            reinterpret_cast<const uint4 *>(sweep.weights) + slice * (2 * WORDS + 4 * CHANNELS);
+        const uint4 *record = records + slice * (2 * WORDS + 4 * CHANNELS);
         UNROLL
         for (int i = 0; i < WORDS; i += 4) {
-            const uint4 four = g / 2 == t ? load_constant(record + 2 * i + g) : make_uint4(0, 0, 0, 0);
+            const uint4 four = g / 2 == t ? load(record + 2 * i + g) : make_uint4(0, 0, 0, 0);
             taps[i] = four.x, taps[i + 1] = four.y, taps[i + 2] = four.z, taps[i + 3] = four.w;
         }
         UNROLL
         for (int c = 0; c < CHANNELS; c++) {
-            const float4 four =
-                load_constant(reinterpret_cast<const float4 *>(record + 2 * WORDS) + CHANNELS * t + c);
+            const float4 four = load(reinterpret_cast<const float4 *>(record + 2 * WORDS) + CHANNELS * t + c);
             bias[c] = ROOMY ? four : make_float4(four.x, four.x, four.x, four.x);
         }
     }

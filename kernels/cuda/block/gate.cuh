@@ -102,7 +102,6 @@ DEVICE void finish_squeeze(const tfuse_program &p, int image) {
 DEVICE void excite(const tfuse_program &p) {
     constexpr int GROUPS = 2, BATCH = 3;
     const tfuse_product &product = p.products[0];
-    const char *records = weights_in_use(product, {0, 0});
     const int lane = lane_index(), g = lane / 4, t = lane % 4;
     NO_UNROLL
     for (int group = GROUPS * warp_index(); group < product.groups; group += GROUPS * thread_count() / 32) {
@@ -110,7 +109,10 @@ DEVICE void excite(const tfuse_program &p) {
         const uint4 *weights[GROUPS];
         UNROLL
         for (int n = 0; n < GROUPS; n++) {
-            const char *record = records + min(group + n, product.groups - 1) * record_bytes(product);
+            const int own = min(group + n, product.groups - 1);
+            const char *record =
+                (own < product.staged_groups ? shared_memory() + product.staged : product.weights) +
+                own * record_bytes(product);
             tile.load_biases(record, true, tile.sums[0][n]);
             weights[n] = reinterpret_cast<const uint4 *>(record) + (32 + lane);
         }

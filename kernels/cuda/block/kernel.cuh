@@ -134,6 +134,7 @@ DEVICE void prepare_products(const tfuse_program &p, const Tile &tile) {
         if (product.staged >= 0) stage_weights(product, tile);
         if (product.steps) write_tap_table(p, product);
     }
+    stage_norm(p.norm);
     write_pixel_table(p, tile);
 }
 
@@ -150,6 +151,7 @@ __global__ void __launch_bounds__(THREADS, 1) fused_block(const __grid_constant_
         if (p.lead.size) run_lead<THREADS>(p, tile);
     if (swept) run_depthwise<THREADS>(p, tile);
     if (p.norm.units.value) {
+        wait_for_copies();
         block_barrier();
         normalise(p, own_tile(p));
     }

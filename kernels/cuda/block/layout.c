@@ -159,8 +159,8 @@ static bool lay_out_depthwise(builder *b) {
     if (chain->norm.present) {
         const int units = chain->depthwise.outputs / TFUSE_UNIT,
                   lanes = lanes_log2(32 * b->schedule->warps, b->pixels);
-        p->norm = (tfuse_norm){chain->norm.weights, tfuse_divide_by(units), lanes > 2 ? lanes : 2,
-                               chain->norm.epsilon};
+        p->norm = (tfuse_norm){chain->norm.weights, reserve(b, (int64_t)32 * units), tfuse_divide_by(units),
+                               lanes > 2 ? lanes : 2, chain->norm.epsilon};
     }
     return true;
 }
@@ -217,7 +217,10 @@ static bool describe_product(builder *b, int index, const tfuse_stage *stage, tf
     product->parts = tfuse_divide_by(index ? s->parts : 1);
     product->source = source;
     const int64_t bytes = (int64_t)product->groups * (product->steps + 1) * TFUSE_FRAGMENT_BYTES;
-    if (s->staged >> index & 1) product->staged = reserve(b, bytes);
+    if (s->staged >> index & 1 && stage == &b->chain->excite)
+        stage_what_fits(b, product);
+    else if (s->staged >> index & 1)
+        product->staged = reserve(b, bytes), product->staged_groups = product->groups;
     return bytes < INT_MAX;
 }
 
@@ -270,14 +273,14 @@ void tfuse_lay_out_gate(builder *b) {
     p->gate.scale = 1 / ((float)chain->depthwise.height * (float)chain->depthwise.width);
 }
 
-static bool lay_out_fused(builder *b, int most_shared_bytes) {
+static bool lay_out_fused(builder *b) {
     const tfuse_chain *chain = b->chain;
     tfuse_program *p = b->program;
     if (!chain->depthwise.outputs)
         lay_out_window(b);
     else if (!lay_out_depthwise(b))
         return false;
-    if (b->shared_bytes > most_shared_bytes) return false;
+    if (b->shared_bytes > b->most_shared_bytes) return false;
     if (chain->squeeze.outputs) tfuse_lay_out_gate(b);
     if (chain->norm.present) p->table_pixels = b->pixels;
 
@@ -366,11 +369,11 @@ bool tfuse_lay_out(const tfuse_chain *chain, const tfuse_schedule *s, const tfus
                          .first_blocks = 2 * device->multiprocessors};
     p->output_bytes = p->output.pitch;
     if (chain->output_pitch) p->output.pitch = 2 * chain->output_pitch;
-    builder b = {chain, s, p, (int)pixels, s->warps, 0};
+    builder b = {chain, s, p, (int)pixels, s->warps, 0, device->shared_per_block};
     if (!(s->build == TFUSE_BAND ? tfuse_band_lay_out(&b, &layout->most_threads)
           : hopper               ? tfuse_hopper_lay_out(&b, &layout->most_threads)
           : pointwise            ? lay_out_pointwise(&b)
-                                 : lay_out_fused(&b, device->shared_per_block)))
+                                 : lay_out_fused(&b)))
         return false;
     if (32 * b.warps > layout->most_threads || b.shared_bytes > device->shared_per_block ||
         !is_canonical(chain, s, p))

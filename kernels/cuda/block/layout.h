@@ -21,7 +21,7 @@ typedef struct {
     const tfuse_schedule *schedule;
     tfuse_program *program;
     int pixels, warps;
-    int64_t shared_bytes;
+    int64_t shared_bytes, most_shared_bytes;
 } builder;
 
 static inline int reserve(builder *b, int64_t bytes) {
@@ -33,6 +33,14 @@ static inline int reserve(builder *b, int64_t bytes) {
 static inline tfuse_region reserve_pixels(builder *b, int pixels, int channels) {
     const int pitch = odd_pitch(2 * groups_of(channels));
     return (tfuse_region){reserve(b, (int64_t)pixels * pitch), pitch};
+}
+
+// Gives the rest of shared memory to the product's first groups.
+static inline void stage_what_fits(builder *b, tfuse_product *product) {
+    const int64_t record = (int64_t)(product->steps + 1) * TFUSE_FRAGMENT_BYTES,
+                  room = (b->most_shared_bytes - b->shared_bytes) / record;
+    product->staged_groups = room < 0 ? 0 : room < product->groups ? (int)room : product->groups;
+    product->staged = reserve(b, product->staged_groups * record);
 }
 
 void tfuse_lay_out_gate(builder *b);

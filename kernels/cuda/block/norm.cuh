@@ -8,6 +8,12 @@ template <class Function> DEVICE void each_pair(uint4 &unit, Function f) {
     f(unit.x), f(unit.y), f(unit.z), f(unit.w);
 }
 
+DEVICE void stage_norm(const tfuse_norm &norm) {
+    NO_UNROLL
+    for (int byte = 16 * thread_index(); byte < 32 * norm.units.value; byte += 16 * thread_count())
+        copy_async(shared_address(norm.staged + byte), norm.weights + byte, true);
+}
+
 // In place if a product follows, else to the output.
 DEVICE void normalise(const tfuse_program &p, const Tile &tile) {
     const int lanes = 1 << p.norm.lanes_log2, pixels = pixel_count(p, tile), bytes = 16 * p.norm.units.value;
@@ -47,9 +53,8 @@ DEVICE void normalise(const tfuse_program &p, const Tile &tile) {
                 pair = pack_halves(fmaf(unpack_halves(pair).x, scale, shift),
                                    fmaf(unpack_halves(pair).y, scale, shift));
             });
-            const uint4 *weights = reinterpret_cast<const uint4 *>(p.norm.weights + 2 * byte);
-            *reinterpret_cast<uint4 *>(out + byte) =
-                fma_units(unit, load_constant(weights), load_constant(weights + 1));
+            const uint4 *weights = &shared_at<uint4>(p.norm.staged + 2 * byte);
+            *reinterpret_cast<uint4 *>(out + byte) = fma_units(unit, weights[0], weights[1]);
         }
     }
 }

@@ -6,7 +6,7 @@ void tfuse_choose_packings(tfuse_chain *chain, int build) {
     if (build == TFUSE_BAND)
         chain->widen.packing = TFUSE_WITHIN_BANDS, chain->project.packing = TFUSE_FOR_BANDS;
     if (!tfuse_needs_hopper(build)) return;
-    chain->expand.packing = TFUSE_AS_CORES;
+    chain->expand.packing = build == TFUSE_INVERTED ? TFUSE_AS_CORES : TFUSE_AS_FRAGMENTS;
     chain->depthwise.packing = TFUSE_AS_TAPS;
     chain->widen.packing = chain->project.packing = TFUSE_AS_FRAGMENTS;
     if (build == TFUSE_MLP)

@@ -64,6 +64,7 @@ enum { TFUSE_STRIP = 7 };
 #define TFUSE_STRIP_INPUTS(size, stride) ((TFUSE_STRIP - 1) * (stride) + (size))
 #define TFUSE_STRIP_SLOTS(size, stride) (4 * (TFUSE_STRIP_INPUTS(size, stride) + 1))
 #define TFUSE_INVERTED_THREADS(size, stride) ((size) == 3 && (stride) == 1 ? 512 : 384)
+#define TFUSE_WHOLE_ROWS_THREADS(size) ((size) == 3 ? 512 : 384)
 
 // The pixels that a warpgroup of the planar kernel sums at once, and the most threads that leave room for
 // them.
@@ -131,6 +132,12 @@ typedef struct {
     int buffers;         // of expand weights, for each warpgroup
 } tfuse_bands;
 
+// Weights that a band kernel copies to shared memory.
+typedef struct {
+    const char *from;
+    int offset, bytes;
+} tfuse_staging;
+
 // The product that feeds a sweep in registers.
 typedef struct {
     const char *weights;
@@ -151,6 +158,7 @@ typedef struct {
     tfuse_divisor warps_across;   // sets of those, along the channels
     int warps_down;               // and along the pixels
     int staged;                   // where the weights are copied to first, or -1
+    int staged_groups; // the first ones; fewer than `groups` only where the excite weights do not all fit
     tfuse_region source;
     int group_bytes; // in the source, from one group's inputs to the next's; 0 if all read the same
     bool windowed;   // the source is the patch, read through the table of pixels
@@ -180,6 +188,7 @@ typedef struct {
 
 typedef struct {
     const char *weights; // for each unit, its scales and then its shifts, as halves
+    int staged;          // where they are copied to
     tfuse_divisor units; // 0 if the stage is absent
     int lanes_log2;      // that share a pixel
     float epsilon;
@@ -202,7 +211,8 @@ typedef struct {
     tfuse_expand expand;
     tfuse_sweep depthwise;
     tfuse_bands bands;
-    tfuse_region hidden; // the depthwise stage's output; its pitch is 0 if that goes to device memory
+    tfuse_staging stagings[3]; // of the three stages
+    tfuse_region hidden;       // the depthwise stage's output; its pitch is 0 if that goes to device memory
     tfuse_norm norm;
     tfuse_gate gate;
     tfuse_taps taps;

@@ -31,7 +31,7 @@ DEVICE const char *own_weights(const tfuse_product &product, Groups groups) {
 DEVICE void stage_weights(const tfuse_product &product, const Tile &tile) {
     const Groups groups = own_groups(product, tile);
     const char *weights = own_weights(product, groups);
-    const int bytes = opaque(groups.count * record_bytes(product)),
+    const int bytes = opaque(min(groups.count, product.staged_groups) * record_bytes(product)),
               staged = opaque(shared_address(product.staged));
     NO_UNROLL
     for (int byte = 16 * thread_index(); byte < bytes; byte += 16 * thread_count())

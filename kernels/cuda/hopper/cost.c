@@ -80,9 +80,9 @@ static void add_chunks(tally *t) {
               sweep->slices * (steps * 512.0 + sweep->size * sweep->size * 64 + p->gate.quads * 128));
 }
 
-static void add_product(tally *t, const tfuse_product *product, bool adds) {
+static void add_product(tally *t, const tfuse_product *product, int pixels, bool adds) {
     const tfuse_costs *k = t->k;
-    const int n = product->warp_pixels, down = tfuse_ceil_div(t->pixels, n),
+    const int n = product->warp_pixels, down = tfuse_ceil_div(pixels, n),
               items = down * product->warps_across.value;
     const double multiply = product->steps * n * k->wgmma_work;
     const double store =
@@ -95,6 +95,22 @@ static void add_product(tally *t, const tfuse_product *product, bool adds) {
               down * product->groups * (product->steps * 512.0 + 32.0 * n * (1 + adds)));
 }
 
+static void add_whole_rows(tally *t) {
+    const tfuse_program *p = t->p;
+    const tfuse_costs *k = t->k;
+    const int pixels = p->patch.rows * p->input.width, warp_items = tfuse_ceil_div(p->bands.items, 32);
+    const double each =
+        k->rows_start_work +
+        p->patch.rows * TFUSE_STRIP_INPUTS(p->depthwise.size, p->depthwise.stride) * k->rows_load_work +
+        filter_work(t) * k->rows_filter_share;
+    t->input_bytes = (double)pixels * p->input.pitch;
+    add_gather(t, t->input_bytes / 16, k->flat_copy_work);
+    add_product(t, &p->products[0], pixels, false);
+    add_phase(t, warp_items * each,
+              tfuse_ceil_div(warp_items, t->warps) * (k->rows_start_wait + 4 * each * k->rows_serial_share),
+              0);
+}
+
 static void add_gate(tally *t) {
     const tfuse_costs *k = t->k;
     const tfuse_product *excite = &t->p->products[0];
@@ -102,7 +118,8 @@ static void add_gate(tally *t) {
     const double fetches = tfuse_ceil_div(excite->groups, 2 * t->warps) * tfuse_ceil_div(excite->steps, 3);
     add_phase(t, 0,
               k->planar_gate_wait + shares / (32 * t->warps) * k->planar_share_wait +
-                  fetches * (k->planar_excite_wait + (excite->staged < 0 ? k->planar_excite_fetch_wait : 0)),
+                  fetches * (k->planar_excite_wait + (1 - (double)excite->staged_groups / excite->groups) *
+                                                         k->planar_excite_fetch_wait),
               16 * shares + excite->groups * (excite->steps + 1) * 512.0);
 }
 
@@ -128,6 +145,8 @@ static void add_block(tally *t, bool adds) {
     add_phase(t, t->warps * t->k->planar_start_work, t->k->planar_start_wait, 0);
     if (p->expand.steps) {
         add_chunks(t);
+    } else if (p->depthwise.size && p->products[0].steps) {
+        add_whole_rows(t);
     } else if (p->depthwise.size) {
         add_filter(t);
     } else {
@@ -136,9 +155,9 @@ static void add_block(tally *t, bool adds) {
         if (p->gate.quads)
             add_gate(t);
         else if (p->products[0].steps)
-            add_product(t, &p->products[0], false);
+            add_product(t, &p->products[0], t->pixels, false);
     }
-    if (p->products[1].steps) add_product(t, &p->products[1], adds);
+    if (p->products[1].steps) add_product(t, &p->products[1], t->pixels, adds);
 }
 
 double tfuse_hopper_predict(const tfuse_layout *layout, int multiprocessors, int resident,

@@ -54,6 +54,11 @@
     X(mlp_tile_work, 20)                                                                                     \
     X(mlp_tile_wait, 389)                                                                                    \
     X(mlp_start_wait, 538)                                                                                   \
+    X(rows_start_work, 15)                                                                                   \
+    X(rows_load_work, 0.5)                                                                                   \
+    X(rows_filter_share, 0.9)                                                                                \
+    X(rows_start_wait, 300)                                                                                  \
+    X(rows_serial_share, 1)                                                                                  \
     X(planar_l2_byte, 0.00881)                                                                               \
     X(planar_memory_byte, 0.000308)                                                                          \
     X(planar_cached_byte, 0.000221)                                                                          \

@@ -7,18 +7,6 @@
 #include "kernels/cuda/hopper/planar_product.cuh"
 #include "kernels/cuda/hopper/strip_filter.cuh"
 
-// The input rows that a tile's strips go through. In a tile of one band, those of the padding are left out.
-struct Rows {
-    int first, end;
-};
-
-DEVICE Rows own_rows(const tfuse_program &p, const Tile &tile) {
-    const tfuse_sweep &sweep = p.depthwise;
-    if (p.bands.count.value > 1) return {0, (p.bands.rows - 1) * sweep.stride + sweep.size};
-    const int top = tile.y * sweep.stride - sweep.pad[0], first = max(-top, 0);
-    return {first, max(first + 1, min((tile.rows - 1) * sweep.stride + sweep.size, sweep.height - top))};
-}
-
 // Starts the copy of the patch: for each row, a plane for each unit of each tap, in which slot 8 j + 2 t + e
 // is column 2 j + e of strip t. One more plane holds ones, which bring in the bias. Outside the map all of
 // them are zero, and so the expanded pixel is zero too, as the filter's padding must be.
@@ -137,7 +125,7 @@ template <int SIZE, int STRIDE, tfuse_activation_kind KIND, bool PROJECTS> struc
             p.output.data +
             (pixel_offset(p.output, tile.image + strip.image, tile.y + strip.y, tile.x + strip.x) + 4 * pair);
         int rows_left = strip.image < tile.images && 4 * pair < p.output_bytes ? tile.rows - strip.y : 0;
-        const int in_map = (1 << min(max(tile.columns - strip.x, 0), int{TFUSE_STRIP})) - 1;
+        const int in_map = mask_within(strip.x, TFUSE_STRIP, tile.columns);
         float2 total = {};
         sweep(weights_at, pair, real, rows, output_rows, [&](const StripRow &sums) {
             const int mask = opaque(rows_left-- > 0 ? in_map : 0);
@@ -215,9 +203,9 @@ __global__ void __launch_bounds__(TFUSE_INVERTED_THREADS(SIZE, STRIDE), 1)
     }
     if (!PROJECTS) return;
     if (p.products[1].warp_pixels == 56)
-        PlanarProduct<56, Role::PROJECT>{p, warp}.run(publish_planes);
+        PlanarProduct<56, Role::PROJECT>{p, warp}.run(pixel_count(p, tile), publish_planes);
     else
-        PlanarProduct<112, Role::PROJECT>{p, warp}.run(publish_planes);
+        PlanarProduct<112, Role::PROJECT>{p, warp}.run(pixel_count(p, tile), publish_planes);
 }
 
 // Indexed by whether the size is 5, whether the stride is 2, and whether it projects.

@@ -5,7 +5,18 @@
 #define PLANAR_TILE(pixels, threads) {pixels, threads},
 static const struct { int pixels, most_threads; } planar_tiles[] = {TFUSE_PLANAR_TILES(PLANAR_TILE)};
 
-enum { INVERTED_TILES = 2, PLANAR_TILES = sizeof planar_tiles / sizeof planar_tiles[0] };
+enum { SMALL_TILES = 2, PLANAR_TILES = sizeof planar_tiles / sizeof planar_tiles[0] };
+
+// As in any inverted residual whose windows all reach the map.
+static bool suits_whole_rows(const tfuse_chain *chain) {
+    const tfuse_stage *depthwise = &chain->depthwise;
+    const tfuse_window *window = &depthwise->window;
+    return chain->expand.outputs && chain->expand.window.size[1] == 1 &&
+           depthwise->outputs == chain->expand.outputs && !chain->lead.outputs && !chain->norm.present &&
+           !chain->widen.outputs && chain->project.groups == 1 && depthwise->width <= 4 * TFUSE_STRIP &&
+           depthwise->width <= chain->width && depthwise->height <= chain->height &&
+           (depthwise->height - 1) * window->stride[0] - window->pad[0] < chain->height;
+}
 
 static int general_build(const tfuse_chain *chain) {
     const tfuse_stage *depthwise = &chain->depthwise;
@@ -20,6 +31,7 @@ static int general_build(const tfuse_chain *chain) {
 }
 
 bool tfuse_hopper_knows(const tfuse_chain *chain, int build) {
+    if (build == TFUSE_WHOLE_ROWS) return suits_whole_rows(chain);
     if (build != TFUSE_MLP) return build == general_build(chain);
     const int channels = tfuse_mlp_channels(chain->project.outputs);
     return chain->widen.outputs && chain->project.groups == 1 && tfuse_chain_is_flat(chain) &&
@@ -36,26 +48,40 @@ static tfuse_region reserve_slabs(builder *b, int pixels, int steps) {
     return (tfuse_region){reserve(b, (int64_t)tfuse_ceil_div(steps, 4) * 128 * pixels), 128 * pixels};
 }
 
-// From one plane to the next, an address moves `bank_shift` bytes through the banks. With 0, the source is
-// slabs.
-static bool lay_out_product(builder *b, int index, const tfuse_stage *stage, int bank_shift) {
-    tfuse_program *p = b->program;
-    tfuse_product *product = &p->products[index];
+// From one plane to the next, an address moves `bank_shift` bytes through the banks.
+static tfuse_region reserve_planes(builder *b, int pixels, int steps, int bank_shift) {
+    const int pitch = 16 * pixels + bank_shift;
+    return (tfuse_region){reserve(b, (int64_t)2 * steps * pitch), pitch};
+}
+
+static int whole_products(int pixels, int planar_tile) {
+    return tfuse_ceil_div(pixels, planar_tiles[planar_tile].pixels) * planar_tiles[planar_tile].pixels;
+}
+
+// All but its source.
+static bool describe_product(builder *b, int index, const tfuse_stage *stage, int planar_tile) {
+    tfuse_product *product = &b->program->products[index];
     product->weights = stage->weights;
     product->steps = steps_as(*stage, TFUSE_AS_FRAGMENTS);
     product->total_groups = groups_of(stage->outputs);
     product->groups = tfuse_ceil_div(product->total_groups, index ? b->schedule->splits : 1);
     product->activation = stage->activation;
-    product->warp_pixels = planar_tiles[b->schedule->warp_tiles[1]].pixels;
+    product->warp_pixels = planar_tiles[planar_tile].pixels;
     product->warps_across = tfuse_divide_by(tfuse_ceil_div(product->groups, 4));
-    p->table_pixels = tfuse_ceil_div(b->pixels, product->warp_pixels) * product->warp_pixels;
-    const int pitch = 16 * p->table_pixels + bank_shift;
-    product->swizzled = !bank_shift;
-    product->source = product->swizzled
-                          ? reserve_slabs(b, p->table_pixels, product->steps)
-                          : (tfuse_region){reserve(b, (int64_t)2 * product->steps * pitch), pitch};
-    if (index) p->pixel_table = reserve(b, (int64_t)4 * p->table_pixels);
     return (int64_t)product->total_groups * (product->steps + 1) * TFUSE_FRAGMENT_BYTES < INT_MAX;
+}
+
+// With a `bank_shift` of 0, the source is slabs.
+static bool lay_out_product(builder *b, int index, const tfuse_stage *stage, int bank_shift) {
+    tfuse_program *p = b->program;
+    tfuse_product *product = &p->products[index];
+    if (!describe_product(b, index, stage, b->schedule->warp_tiles[1])) return false;
+    p->table_pixels = whole_products(b->pixels, b->schedule->warp_tiles[1]);
+    product->swizzled = !bank_shift;
+    product->source = bank_shift ? reserve_planes(b, p->table_pixels, product->steps, bank_shift)
+                                 : reserve_slabs(b, p->table_pixels, product->steps);
+    if (index) p->pixel_table = reserve(b, (int64_t)4 * p->table_pixels);
+    return true;
 }
 
 // The planes that a product's window takes from the input.
@@ -78,7 +104,7 @@ static bool lay_out_excite(builder *b) {
     excite->groups = excite->total_groups = groups_of(stage->outputs);
     excite->source = reserve_pixels(b, 1, stage->inputs);
     excite->sink = reserve_pixels(b, 1, stage->outputs + TFUSE_GROUP);
-    if (b->schedule->staged) excite->staged = reserve(b, (int64_t)tfuse_product_bytes(stage));
+    if (b->schedule->staged) stage_what_fits(b, excite);
     return b->schedule->images == 1;
 }
 
@@ -118,27 +144,32 @@ static bool lay_out_mlp(builder *b, int channels) {
 }
 
 // `height` and `width` are those of the depthwise stage's input.
+static void describe_sweep(builder *b, int height, int width, int strips) {
+    const tfuse_stage *stage = &b->chain->depthwise;
+    const int groups = groups_of(stage->outputs);
+    b->program->depthwise =
+        (tfuse_sweep){.weights = stage->weights,
+                      .size = stage->window.size[0],
+                      .stride = stage->window.stride[0],
+                      .pad = {stage->window.pad[0], stage->window.pad[1]},
+                      .height = height,
+                      .width = width,
+                      .activation = stage->activation,
+                      .slices = tfuse_ceil_div(groups, b->chain->project.outputs ? 1 : b->schedule->splits),
+                      .strips = tfuse_divide_by(strips),
+                      .total_slices = groups};
+}
+
 static bool lay_out_strips(builder *b, int height, int width, int bank_shift) {
     const tfuse_stage *stage = &b->chain->depthwise;
     const tfuse_schedule *s = b->schedule;
     tfuse_program *p = b->program;
     if (s->columns % TFUSE_STRIP || s->rows % s->parts) return false;
-    const int strips = s->columns / TFUSE_STRIP, groups = groups_of(stage->outputs),
-              pairs = 4 * tfuse_ceil_div(stage->outputs, TFUSE_UNIT);
-    const bool projects = b->chain->project.outputs;
-    p->depthwise = (tfuse_sweep){.weights = stage->weights,
-                                 .size = stage->window.size[0],
-                                 .stride = stage->window.stride[0],
-                                 .pad = {stage->window.pad[0], stage->window.pad[1]},
-                                 .height = height,
-                                 .width = width,
-                                 .activation = stage->activation,
-                                 .slices = tfuse_ceil_div(groups, projects ? 1 : s->splits),
-                                 .strips = tfuse_divide_by(strips),
-                                 .total_slices = groups};
+    const int strips = s->columns / TFUSE_STRIP, pairs = 4 * tfuse_ceil_div(stage->outputs, TFUSE_UNIT);
+    describe_sweep(b, height, width, strips);
     p->bands = (tfuse_bands){tfuse_divide_by(s->parts), s->rows / s->parts, tfuse_divide_by(pairs),
                              pairs * strips * s->parts * s->images, 1 + s->staged};
-    if (!projects) return !s->warp_tiles[1];
+    if (!b->chain->project.outputs) return !s->warp_tiles[1];
     if (!lay_out_product(b, 1, &b->chain->project, bank_shift)) return false;
     p->hidden = p->products[1].source;
     return true;
@@ -148,7 +179,7 @@ static bool lay_out_inverted(builder *b) {
     const tfuse_stage *expand = &b->chain->expand;
     const tfuse_schedule *s = b->schedule;
     tfuse_program *p = b->program;
-    if (s->images * s->parts * s->columns != 4 * TFUSE_STRIP || s->warp_tiles[1] >= INVERTED_TILES ||
+    if (s->images * s->parts * s->columns != 4 * TFUSE_STRIP || s->warp_tiles[1] >= SMALL_TILES ||
         !lay_out_strips(b, expand->height, expand->width, 64))
         return false;
     const tfuse_sweep *sweep = &p->depthwise;
@@ -167,12 +198,50 @@ static bool lay_out_inverted(builder *b) {
     return true;
 }
 
+static bool lay_out_whole_rows(builder *b) {
+    const tfuse_chain *chain = b->chain;
+    const tfuse_schedule *s = b->schedule;
+    tfuse_program *p = b->program;
+    tfuse_product *expand = &p->products[0], *project = &p->products[1];
+    if (s->images != 1 || s->columns != chain->depthwise.width || s->parts != 1 || s->staged ||
+        s->warp_tiles[0] >= SMALL_TILES || s->warp_tiles[1] >= SMALL_TILES ||
+        !describe_product(b, 0, &chain->expand, s->warp_tiles[0]) ||
+        !describe_product(b, 1, &chain->project, s->warp_tiles[1]))
+        return false;
+    const int strips = s->columns <= TFUSE_STRIP ? 1 : s->columns <= 2 * TFUSE_STRIP ? 2 : 4;
+    describe_sweep(b, chain->height, chain->width, strips);
+    p->bands = (tfuse_bands){tfuse_divide_by(1), s->rows, tfuse_divide_by(32 / strips),
+                             8 * p->depthwise.slices * strips};
+
+    // The most input rows of any tile. Past the top padding, no tile has more than the one before.
+    const tfuse_sweep *sweep = &p->depthwise;
+    for (int y = 0; y < p->down.value && y < 8; y++) {
+        const int top = y * s->rows * sweep->stride - sweep->pad[0],
+                  end = top + (s->rows - 1) * sweep->stride + sweep->size;
+        const int rows = (end < chain->height ? end : chain->height) - (top > 0 ? top : 0);
+        if (rows > p->patch.rows) p->patch.rows = rows;
+    }
+    const int inputs = whole_products(p->patch.rows * chain->width, s->warp_tiles[0]);
+    p->table_pixels = whole_products(b->pixels, s->warp_tiles[1]);
+    p->patch.units = tfuse_divide_by(2 * expand->steps);
+    expand->swizzled = true, expand->source = reserve_slabs(b, inputs, expand->steps);
+    p->hidden = expand->sink = project->source = reserve_planes(
+        b, inputs > p->table_pixels ? inputs : p->table_pixels, project->steps, strips == 1 ? 16 : 32);
+    p->pixel_table = reserve(b, (int64_t)4 * p->table_pixels);
+    return true;
+}
+
 bool tfuse_hopper_lay_out(builder *b, int *most_threads) {
     const tfuse_chain *chain = b->chain;
     const tfuse_schedule *s = b->schedule;
-    if (!tfuse_hopper_knows(chain, s->build) || s->warps % 4 || s->warp_tiles[0] ||
-        s->warp_tiles[1] >= PLANAR_TILES || s->staged > 1)
+    if (!tfuse_hopper_knows(chain, s->build) || s->warps % 4 || s->warp_tiles[1] >= PLANAR_TILES ||
+        s->staged > 1)
         return false;
+    if (s->build == TFUSE_WHOLE_ROWS) {
+        *most_threads = TFUSE_WHOLE_ROWS_THREADS(chain->depthwise.window.size[0]);
+        return lay_out_whole_rows(b);
+    }
+    if (s->warp_tiles[0]) return false;
     if (s->build == TFUSE_MLP) {
         const int channels = tfuse_mlp_channels(chain->project.outputs);
         *most_threads = TFUSE_MLP_THREADS(channels);

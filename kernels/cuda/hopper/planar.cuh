@@ -63,8 +63,7 @@ template <int STRIDE> DEVICE void filter_planes(const tfuse_program &p, const Ti
         if (!strip.is_in(tile)) continue;
         const int left = (tile.x + strip.x) * STRIDE - sweep.pad[1];
         int y = (tile.y + strip.y) * STRIDE - sweep.pad[0];
-        const int in_map =
-            ((1 << min(max(p.input.width - left, 0), Filter::COLUMNS)) - 1) & ~0U << max(-left, 0);
+        const int in_map = mask_within(left, Filter::COLUMNS, p.input.width);
         const char *from =
             p.input.data + (pixel_offset(p.input, tile.image + strip.image, y, left) + 4 * pair);
         uint32_t loaded[Filter::COLUMNS];
@@ -104,7 +103,7 @@ __global__ void __launch_bounds__(THREADS, 1) separable(const __grid_constant__ 
     clear_spare_planes(p.products[1], p.bands.pairs.value / 4);
     await_previous_kernel();
     filter_planes<STRIDE>(p, tile);
-    PlanarProduct<N, Role::PROJECT>{p, warp}.run(publish_planes);
+    PlanarProduct<N, Role::PROJECT>{p, warp}.run(pixel_count(p, tile), publish_planes);
 }
 
 template <int N, int THREADS>
@@ -119,9 +118,9 @@ __global__ void __launch_bounds__(THREADS, 1) dense(const __grid_constant__ tfus
     const auto ready = [] { wait_for_copies(), publish_planes(); };
     if (widen.steps) {
         clear_spare_planes(p.products[1], 2 * widen.groups);
-        PlanarProduct<N, Role::WIDEN>{p, warp}.run(ready);
+        PlanarProduct<N, Role::WIDEN>{p, warp}.run(pixel_count(p, tile), ready);
     }
-    PlanarProduct<N, Role::PROJECT>{p, warp}.run(ready);
+    PlanarProduct<N, Role::PROJECT>{p, warp}.run(pixel_count(p, tile), ready);
 }
 
 // The gates are worked out while the planes arrive.
@@ -139,5 +138,6 @@ __global__ void __launch_bounds__(THREADS, 1) gated(const __grid_constant__ tfus
     wait_for_copy_groups<1>();
     block_barrier();
     excite(p);
-    PlanarProduct<N, Role::GATED_PROJECT>{p, warp}.run([] { wait_for_copies(), publish_planes(); });
+    PlanarProduct<N, Role::GATED_PROJECT>{p, warp}.run(pixel_count(p, tile),
+                                                       [] { wait_for_copies(), publish_planes(); });
 }

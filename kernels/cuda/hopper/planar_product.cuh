@@ -152,10 +152,10 @@ template <int N, Role ROLE> struct PlanarProduct {
 
     // `ready` ends with the barrier after which the planes are whole. The first weights are on their way by
     // then.
-    template <class Ready> DEVICE void run(Ready ready) {
+    template <class Ready> DEVICE void run(int pixels, Ready ready) {
         const Tile tile = own_tile(p);
         const Groups groups = own_groups(product, tile);
-        const int items = (pixel_count(p, tile) + N - 1) / N * product.warps_across.value;
+        const int items = (pixels + N - 1) / N * product.warps_across.value;
         const int64_t origin = output_offset(p, tile);
         int item = warp / 4;
         start(item, groups);

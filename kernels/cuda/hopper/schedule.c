@@ -102,13 +102,29 @@ static void search_mlp(search *q) {
                 q, (tfuse_schedule){16 * warps, 1, 1, 1, warps, TFUSE_MLP, .parts = 1, .staged = staged});
 }
 
+static void search_whole_rows(search *q) {
+    tfuse_schedule s = {1, 0, q->extent[2], 1, .build = TFUSE_WHOLE_ROWS, .parts = 1};
+    for (const int *most = (const int[]){1, 2, 3, 4, 5, 7, 10, 14, 0}; *most; most++) {
+        if (even_size(q->extent[1], *most) == s.rows) continue;
+        s.rows = even_size(q->extent[1], *most);
+        for (s.warps = 4; s.warps <= 16; s.warps += 4)
+            for (int tiles = 0; tiles < 4; tiles++) {
+                s.warp_tiles[0] = tiles / 2, s.warp_tiles[1] = tiles % 2;
+                try_schedule(q, s);
+            }
+    }
+}
+
 double tfuse_hopper_search(const tfuse_chain *chain, tfuse_schedule *best, double time,
                            tfuse_schedule_measure *measure, const void *argument) {
     search q = {chain, measure, argument, .best = *best, .time = time};
     tfuse_chain_extent(chain, q.extent);
     for (q.build = TFUSE_PLANAR; q.build < TFUSE_BUILDS; q.build++)
         if (tfuse_hopper_knows(chain, q.build))
-            (q.build == TFUSE_MLP ? search_mlp : chain->depthwise.outputs ? search_strips : search_boxes)(&q);
+            (q.build == TFUSE_WHOLE_ROWS ? search_whole_rows
+             : q.build == TFUSE_MLP      ? search_mlp
+             : chain->depthwise.outputs  ? search_strips
+                                         : search_boxes)(&q);
     *best = q.best;
     return q.time;
 }

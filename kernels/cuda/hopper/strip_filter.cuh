@@ -93,3 +93,20 @@ struct Strip {
         return image < tile.images && y < tile.rows && x < tile.columns;
     }
 };
+
+// The input rows that a tile's strips go through. In a tile of one band, those of the padding are left out.
+struct Rows {
+    int first, end;
+};
+
+DEVICE Rows own_rows(const tfuse_program &p, const Tile &tile) {
+    const tfuse_sweep &sweep = p.depthwise;
+    if (p.bands.count.value > 1) return {0, (p.bands.rows - 1) * sweep.stride + sweep.size};
+    const int top = tile.y * sweep.stride - sweep.pad[0], first = max(-top, 0);
+    return {first, max(first + 1, min((tile.rows - 1) * sweep.stride + sweep.size, sweep.height - top))};
+}
+
+// Bit i is set if place `first` + i of `count` lies within the limit.
+DEVICE int mask_within(int first, int count, int limit) {
+    return static_cast<int>(((1U << min(max(limit - first, 0), count)) - 1) & ~0U << max(-first, 0));
+}

@@ -1,0 +1,97 @@
+// An inverted residual on a small map, whose weights outweigh its pixels. A tile is whole rows of one image.
+// The first product leaves all hidden channels in planes, the filter works on them in place, and the second
+// reads them.
+#include "kernels/cuda/hopper/planar_product.cuh"
+#include "kernels/cuda/hopper/strip_filter.cuh"
+
+namespace {
+
+DEVICE void gather_rows(const tfuse_program &p, const char *input, int pixels) {
+    const tfuse_region &slabs = p.products[0].source;
+    NO_UNROLL
+    for (int i = thread_index(); i < pixels * p.patch.units.value; i += thread_count()) {
+        int pixel = i;
+        const int unit = take_digit(pixel, p.patch.units);
+        copy_async(shared_address(slabs.offset + swizzled(pixel, unit, slabs.pitch)),
+                   input + (pixel * p.input.pitch + 16 * unit), 16 * unit < p.input.pitch);
+    }
+}
+
+// One warp has all the strips of its channels, and an output row lies no later than the last input row that
+// it needs. So no value is overwritten before it has been read.
+template <int SIZE, int STRIDE>
+DEVICE void filter_in_place(const tfuse_program &p, const Tile &tile, Rows rows) {
+    using Filter = StripFilter<SIZE, STRIDE>;
+    const tfuse_sweep &sweep = p.depthwise;
+    int strip = lane_index();
+    const int own_pair = take_digit(strip, p.bands.pairs), x = TFUSE_STRIP * strip,
+              left = x * STRIDE - sweep.pad[1];
+    const int inputs_in_map = mask_within(left, Filter::COLUMNS, sweep.width), pairs = 8 * sweep.total_slices;
+    NO_UNROLL
+    for (int first = warp_index() * p.bands.pairs.value; first < pairs;
+         first += thread_count() / 32 * p.bands.pairs.value) {
+        const bool real = first + own_pair < pairs;
+        const int pair = min(first + own_pair, pairs - 1),
+                  plane = p.hidden.offset + pair / 4 * p.hidden.pitch + 4 * (pair % 4);
+        const int outputs_in_map = real ? mask_within(x, TFUSE_STRIP, tile.columns) : 0;
+        int from = plane + 16 * left, to = plane + 16 * x;
+        const auto finish = [&](const StripRow &sums) {
+            uint32_t packed[TFUSE_STRIP];
+            activate_and_pack(sweep.activation, sums, packed);
+            UNROLL
+            for (int i = 0; i < TFUSE_STRIP; i++)
+                if (outputs_in_map >> i & 1) shared_at<uint32_t>(to + 16 * i) = packed[i];
+            to += 16 * tile.columns;
+        };
+        Filter filter;
+        filter.start(sweep, pair);
+        NO_UNROLL
+        for (int row = rows.first; row < rows.end; row++, from += 16 * sweep.width) {
+            typename Filter::Inputs inputs;
+            UNROLL
+            for (int i = 0; i < Filter::COLUMNS; i++)
+                inputs[i] = unpack_halves(inputs_in_map >> i & 1 ? shared_at<uint32_t>(from + 16 * i) : 0);
+            warp_barrier();
+            filter.take(row, tile.rows, inputs, finish);
+        }
+        filter.drain(rows.end, tile.rows, finish);
+    }
+}
+
+template <Role ROLE, class Ready>
+DEVICE void run_product(const tfuse_program &p, int warp, int pixels, Ready ready) {
+    if (p.products[ROLE != Role::WIDEN].warp_pixels == 56)
+        PlanarProduct<56, ROLE>{p, warp}.run(pixels, ready);
+    else
+        PlanarProduct<112, ROLE>{p, warp}.run(pixels, ready);
+}
+
+template <int SIZE, int STRIDE>
+__global__ void __launch_bounds__(TFUSE_WHOLE_ROWS_THREADS(SIZE), 1)
+    whole_rows(const __grid_constant__ tfuse_program p) {
+    const int warp = warp_index();
+    const Tile tile = own_tile(p);
+    const Rows rows = own_rows(p, tile);
+    const int pixels = (rows.end - rows.first) * p.input.width;
+    write_output_table(p, tile);
+    clear_spare_planes(p.products[1], 2 * p.products[0].groups);
+    run_product<Role::WIDEN>(p, warp, pixels, [&] {
+        await_previous_kernel();
+        gather_rows(p,
+                    p.input.data + pixel_offset(p.input, tile.image,
+                                                tile.y * STRIDE - p.depthwise.pad[0] + rows.first, 0),
+                    pixels);
+        wait_for_copies();
+        publish_planes();
+    });
+    block_barrier();
+    filter_in_place<SIZE, STRIDE>(p, tile, rows);
+    run_product<Role::PROJECT>(p, warp, pixel_count(p, tile), publish_planes);
+}
+
+} // namespace
+
+extern "C" const tfuse_fused_kernel tfuse_whole_rows_kernels[2][2];
+const tfuse_fused_kernel tfuse_whole_rows_kernels[2][2] = {
+    {kernel_calls<whole_rows<3, 1>>(), kernel_calls<whole_rows<3, 2>>()},
+    {kernel_calls<whole_rows<5, 1>>(), kernel_calls<whole_rows<5, 2>>()}};
