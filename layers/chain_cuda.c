@@ -39,6 +39,9 @@ typedef struct {
 
 // ---- Choosing
 
+// The cost model is fitted to launches that repeat. Among other kernels, each takes about this much longer.
+static const double CUT_MICROSECONDS = 1;
+
 // A cut is a mask with bit i set if a launch ends after link i. The last bit always is.
 static unsigned first_cut(const tfuse_links *links) {
     return 1U << (links->count - 1);
@@ -109,7 +112,7 @@ static double predict_cut(const tfuse_links *links, const tfuse_target *target, 
         piece *p = &known[first][piece_end(cut, first) - 1];
         p->first = first, p->end = piece_end(cut, first);
         if (p->microseconds == 0 || shares) predict(links, target, shares, p);
-        total += p->microseconds;
+        total += p->microseconds + (first ? CUT_MICROSECONDS : 0);
         *pieces++ = *p;
         tfuse_layout layout;
         const bool squeezes = !isinf(total) && links->links[p->end - 1].squeeze &&

@@ -34,6 +34,11 @@ static void draw_for_hopper(const tfuse_chain *chain, tfuse_schedule *s) {
         s->images = 1, s->columns = chain->depthwise.width, s->warp_tiles[0] = between(0, 1), s->staged = 0;
         return;
     }
+    if (s->build == TFUSE_STREAM) {
+        s->images = 1, s->columns = TFUSE_STRIP * between(1, 4), s->parts = between(1, s->rows);
+        s->splits = 1, s->warp_tiles[1] = 0, s->staged = between(0, 2);
+        return;
+    }
     s->images = ONE_OF(int, 1, 1, 2, 4), s->parts = ONE_OF(int, 1, 1, 2, 3, 4);
     s->rows = s->parts * tfuse_ceil_div(s->rows, s->parts), s->columns = TFUSE_STRIP * between(1, 4);
 }
@@ -184,6 +189,15 @@ static void separable(char *text) {
     say_project(text);
 }
 
+// Maps tall enough to go round the stream kernel's ring.
+static void plain_separable(char *text) {
+    const int batch = between(1, 2), channels = ONE_OF(int, 3, 24, 32, 72, 136),
+              height = ONE_OF(int, 1, 4, 11, 23), width = ONE_OF(int, 2, 7, 15, 30), stride = between(1, 2);
+    say(text, "%dx%dx%dx%d block", batch, channels, height, width);
+    say_depthwise(text, "depthwise", 3, stride, any_activation());
+    say_project(text);
+}
+
 static void two_products(char *text) {
     const int channels = ONE_OF(int, 24, 64, 72, 96, 125, 160, 192), hidden = ONE_OF(int, 40, 128, 200, 256);
     say_input(text, channels, 1);
@@ -253,6 +267,10 @@ TEST(gpu_first_blocks_are_right_under_any_schedule) {
 
 TEST(gpu_separable_blocks_are_right_under_any_schedule) {
     check_random(separable, 90);
+}
+
+TEST(gpu_plain_separable_blocks_are_right_under_any_schedule) {
+    check_random(plain_separable, 60);
 }
 
 TEST(gpu_two_products_are_right_under_any_schedule) {

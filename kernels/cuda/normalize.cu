@@ -34,11 +34,12 @@ template <class T> struct Row {
         channels = real ? job.input.c : 0;
     }
 
+    // Under a condition, each load would wait for the one before.
     DEVICE void read() {
         wait_for_previous_kernel();
         UNROLL
         for (int i = 0; i < HELD_OCTETS; i++)
-            held[i] = first + i * stride < channels ? load(input + first + i * stride) : filled(0);
+            held[i] = load(input + (first + i * stride < channels ? first + i * stride : 0));
     }
 
     template <class Visit> DEVICE void for_each(Visit visit) const {

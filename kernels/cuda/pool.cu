@@ -98,6 +98,7 @@ struct MapArguments {
     tfuse_tensor input;
     void *output; // [n][pitch]
     unsigned columns, slices;
+    float share; // of one pixel
 };
 
 template <class T, class Output, Statistic STATISTIC>
@@ -108,21 +109,25 @@ __global__ void __launch_bounds__(MOST_MAP_THREADS) reduce_map(MapArguments job)
     unsigned area = job.input.h * job.input.w, rows = blockDim.x / job.columns;
     int channel = static_cast<int>(blockIdx.x % job.slices * job.columns + threadIdx.x % job.columns) * 8;
     bool real = channel < job.input.c;
+    const T *map = reinterpret_cast<const T *>(
+        opaque(reinterpret_cast<char *>(address_of<T>(job.input, image * area, channel))));
+    const unsigned first_row = opaque(static_cast<int>(threadIdx.x / job.columns));
+    const float share = STATISTIC == MEAN ? job.share : 1;
     wait_for_previous_kernel();
 
     Octet result = neutral<STATISTIC>();
-    for (unsigned first = threadIdx.x / job.columns; real && first < area; first += AT_ONCE * rows) {
-        Octet x[AT_ONCE];
-        UNROLL
-        for (int j = 0; j < AT_ONCE; j++) {
-            unsigned pixel = first + j * rows;
-            x[j] = pixel < area ? load(address_of<T>(job.input, image * area + pixel, channel))
-                                : neutral<STATISTIC>();
-        }
+    for (unsigned first = first_row; real && first < area; first += AT_ONCE * rows) {
+        Octet x[AT_ONCE]; // under a condition, each load would wait for the one before
         UNROLL
         for (int j = 0; j < AT_ONCE; j++)
-            result = fold<STATISTIC>(
-                result, each([&](int i) { return STATISTIC == NORM ? x[j][i] * x[j][i] : x[j][i]; }));
+            x[j] = load(map + static_cast<size_t>(min(first + j * rows, area - 1)) * job.input.pitch);
+        UNROLL
+        for (int j = 0; j < AT_ONCE; j++)
+            result = fold<STATISTIC>(result, each([&](int i) {
+                                         return first + j * rows >= area ? neutral<STATISTIC>()[i]
+                                                : STATISTIC == NORM      ? x[j][i] * x[j][i]
+                                                                         : x[j][i];
+                                     }));
     }
 
     for (int mask = static_cast<int>(job.columns); mask < 32; mask *= 2)
@@ -132,10 +137,10 @@ __global__ void __launch_bounds__(MOST_MAP_THREADS) reduce_map(MapArguments job)
         store(partial + (threadIdx.x / 32 * job.columns + threadIdx.x % 32) * 8, result, 8);
     block_barrier();
     if (threadIdx.x >= job.columns || !real) return;
+    NO_UNROLL
     for (unsigned warp = 1; warp < blockDim.x / 32; warp++)
         result = fold<STATISTIC>(result, load(partial + (warp * job.columns + threadIdx.x) * 8));
 
-    float share = STATISTIC == MEAN ? 1 / static_cast<float>(area) : 1;
     result = each([&](int i) { return STATISTIC == NORM ? sqrtf(result[i]) : result[i] * share; });
     store(static_cast<Output *>(job.output) + image * job.input.pitch + channel, result,
           job.input.c - channel);
@@ -149,7 +154,7 @@ int launch_reduction(void (*kernel)(MapArguments), const tfuse_cuda_queue *queue
     int threads = 32;
     while (threads < MOST_MAP_THREADS && threads / columns * 4 < area) threads *= 2;
     size_t slices = divide_up(input->pitch / 8, columns);
-    MapArguments job = {*input, output, columns, static_cast<unsigned>(slices)};
+    MapArguments job = {*input, output, columns, static_cast<unsigned>(slices), 1 / static_cast<float>(area)};
     return launch_threads(kernel, input->n * slices * threads, queue, job, threads,
                           static_cast<int>(threads / 32 * columns * sizeof(Octet)));
 }

@@ -121,6 +121,22 @@ template <class T> DEVICE T shuffle_xor(T value, int mask) {
     return __shfl_xor_sync(~0U, value, mask);
 }
 
+// For all threads of a cluster of thread blocks. Only Hopper and later cards have clusters.
+DEVICE void cluster_barrier() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+#endif
+}
+
+// The shared memory of one of them. A barrier must have shown that it has started.
+DEVICE char *peer_memory(int rank) {
+    char *memory = shared_memory();
+#if __CUDA_ARCH__ >= 900
+    asm("mapa.u64 %0,%0,%1;" : "+l"(memory) : "r"(rank));
+#endif
+    return memory;
+}
+
 // Programmatic dependent launch. Every kernel waits before it reads or writes any tensor, since the arena is
 // reused, and every thread block waits at least once, since the next kernel's wait covers only this one.
 DEVICE void allow_next_kernel() {
@@ -208,16 +224,22 @@ template <class Arguments> int allow_shared_memory(void (*kernel)(Arguments), in
 
 template <class Arguments>
 int launch(void (*kernel)(Arguments), unsigned blocks, int threads, int shared_bytes,
-           const tfuse_cuda_queue *queue, const Arguments &arguments) {
-    cudaLaunchAttribute early = {};
-    early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    early.val.programmaticStreamSerializationAllowed = 1;
+           const tfuse_cuda_queue *queue, const Arguments &arguments, unsigned cluster = 1) {
+    cudaLaunchAttribute attributes[2] = {}, *next = attributes;
+    if (queue->dependent_launch) {
+        next->id = cudaLaunchAttributeProgrammaticStreamSerialization;
+        next++->val.programmaticStreamSerializationAllowed = 1;
+    }
+    if (cluster > 1) {
+        next->id = cudaLaunchAttributeClusterDimension;
+        next++->val.clusterDim = {cluster, 1, 1};
+    }
     cudaLaunchConfig_t config = {};
     config.gridDim = dim3(blocks);
     config.blockDim = dim3(threads);
     config.dynamicSmemBytes = shared_bytes;
     config.stream = static_cast<cudaStream_t>(queue->stream);
-    config.attrs = &early;
-    config.numAttrs = queue->dependent_launch ? 1 : 0;
+    config.attrs = attributes;
+    config.numAttrs = static_cast<unsigned>(next - attributes);
     return cudaLaunchKernelEx(&config, kernel, arguments);
 }

@@ -71,10 +71,10 @@ int shared_bytes;
 
 namespace {
 
-constexpr int MOST_THREADS = 1024;
+constexpr int MOST_THREADS = 1024, MOST_CLUSTER = 8, FIBERS = MOST_CLUSTER * MOST_THREADS;
 constexpr size_t STACK_BYTES = 256 << 10;
 
-enum class State { READY, AT_WARP_OPERATION, AT_WARPGROUP_BARRIER, AT_BARRIER, DONE };
+enum class State { READY, AT_WARP_OPERATION, AT_WARPGROUP_BARRIER, AT_BARRIER, AT_CLUSTER_BARRIER, DONE };
 
 struct Copy {
     int offset, group;
@@ -91,17 +91,23 @@ struct Thread {
     int copy_groups; // that have ended
 };
 
-Thread threads[MOST_THREADS + 1], *const scheduler = &threads[MOST_THREADS], *running = scheduler;
-unsigned started_threads;
+struct Block {
+    char *shared;
+    unsigned started_threads;
+    bool has_waited, has_ended;
+};
+
+Thread threads[FIBERS + 1], *const scheduler = &threads[FIBERS], *running = scheduler;
+Block cluster_blocks[MOST_CLUSTER], *block;
+unsigned cluster_size, cluster_barriers;
 const std::function<void()> *current_kernel;
-bool block_has_waited;
 std::minstd_rand order; // NOLINT(cert-msc32-c,cert-msc51-cpp): runs must repeat
 
 void stop(State state) {
     Thread *self = running;
     self->state = state;
     running = self->next;
-    thread_index.x = static_cast<unsigned>(running - threads);
+    thread_index.x = static_cast<unsigned>(running - threads) % MOST_THREADS;
     self->fiber.switch_to(running->fiber);
 }
 
@@ -114,12 +120,13 @@ void serve() {
 }
 
 // The stacks' tops are staggered, or they would all compete for the same lines of the cache.
-void start_threads(unsigned count) {
-    for (; started_threads < count; started_threads++) {
+void start_threads(size_t rank, unsigned count) {
+    for (unsigned &started = cluster_blocks[rank].started_threads; started < count; started++) {
         void *stack = mmap(nullptr, STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         if (stack == MAP_FAILED) fault("no memory for a stack");
-        size_t stagger = size_t{started_threads} % 32 * 1088;
-        threads[started_threads].fiber.start(static_cast<char *>(stack), STACK_BYTES - stagger, serve);
+        size_t stagger = size_t{started} % 32 * 1088;
+        threads[rank * MOST_THREADS + started].fiber.start(static_cast<char *>(stack), STACK_BYTES - stagger,
+                                                           serve);
     }
 }
 
@@ -140,6 +147,7 @@ void run_lanes(Thread *lanes) {
 
 // Runs it to a barrier, or to the kernel's end.
 State run_warp(Thread *lanes) {
+    if (lanes->state == State::AT_CLUSTER_BARRIER) return lanes->state;
     for (;;) {
         run_lanes(lanes);
         const Thread *leader = nullptr;
@@ -158,7 +166,7 @@ State run_warp(Thread *lanes) {
     }
 }
 
-// Returns whether the four warps have stopped at the block's barrier, and not at the kernel's end.
+// Returns whether the four warps have stopped at the block's barrier.
 bool run_warpgroup(Thread *first) {
     size_t warps[] = {0, 1, 2, 3};
     for (;;) {
@@ -168,24 +176,43 @@ bool run_warpgroup(Thread *first) {
         for (size_t warp : warps) {
             const State state = run_warp(first + 32 * warp);
             waiting += state == State::AT_WARPGROUP_BARRIER;
-            unfinished |= state != State::DONE;
+            unfinished |= state == State::AT_BARRIER;
         }
         if (!waiting) return unfinished;
         if (waiting < 4) fault("only %d warps of a warpgroup came to its barrier", waiting);
     }
 }
 
-void run_block(std::vector<unsigned> &warpgroups) {
-    memset(shared, 0xff, shared_bytes); // NaN, as halves and as floats
-    block_has_waited = false;
+// Runs it to its cluster's barrier, or to the kernel's end.
+void run_block(Thread *first, std::vector<unsigned> &warpgroups) {
     for (size_t i = 0; i < 128 * warpgroups.size(); i++)
-        threads[i].state = i < block_size.x ? State::READY : State::DONE;
+        if (!cluster_barriers || first[i].state != State::DONE)
+            first[i].state = i < block_size.x ? State::READY : State::DONE;
     for (bool unfinished = true; unfinished;) {
         unfinished = false;
         std::shuffle(warpgroups.begin(), warpgroups.end(), order);
-        for (size_t group : warpgroups) unfinished |= run_warpgroup(&threads[128 * group]);
+        for (size_t group : warpgroups) unfinished |= run_warpgroup(first + 128 * group);
     }
-    if (!block_has_waited) fault("the thread block never waited for the previous kernel");
+    block->has_ended =
+        std::all_of(first, first + block_size.x, [](const Thread &t) { return t.state == State::DONE; });
+    if (block->has_ended && !block->has_waited)
+        fault("the thread block never waited for the previous kernel");
+}
+
+void run_cluster(unsigned first_block, std::vector<unsigned> &warpgroups) {
+    for (Block *b = cluster_blocks; b < cluster_blocks + cluster_size; b++) {
+        memset(b->shared, 0xff, shared_bytes); // NaN, as halves and as floats
+        b->has_waited = b->has_ended = false;
+    }
+    unsigned ended = 0;
+    for (cluster_barriers = 0; ended < cluster_size; cluster_barriers++)
+        for (size_t i = 0, start = order(); i < cluster_size; i++) {
+            const size_t rank = (start + i) % cluster_size;
+            block = &cluster_blocks[rank], shared = block->shared, block_index.x = first_block + rank;
+            if (block->has_ended) continue;
+            run_block(&threads[rank * MOST_THREADS], warpgroups);
+            ended += block->has_ended;
+        }
 }
 
 } // namespace
@@ -216,8 +243,19 @@ void warpgroup_barrier() {
     stop(State::AT_WARPGROUP_BARRIER);
 }
 
+void cluster_barrier() {
+    running->operation = nullptr;
+    stop(State::AT_CLUSTER_BARRIER);
+}
+
+char *peer_memory(int rank) {
+    if (static_cast<unsigned>(rank) >= cluster_size || !cluster_barriers || cluster_blocks[rank].has_ended)
+        fault("thread block %d of the cluster may not be running", rank);
+    return cluster_blocks[rank].shared;
+}
+
 void note_wait_for_previous_kernel() {
-    block_has_waited = true;
+    block->has_waited = true;
 }
 
 void start_copy(int offset, const void *bytes) {
@@ -239,23 +277,26 @@ void finish_copies(int pending_groups) {
     copies.erase(copies.begin(), copy);
 }
 
-void run_grid(unsigned blocks, int thread_count, int bytes, const std::function<void()> &kernel) {
+void run_grid(unsigned blocks, unsigned cluster, int thread_count, int bytes,
+              const std::function<void()> &kernel) {
     grid_size.x = blocks;
     block_size.x = thread_count;
     current_kernel = &kernel;
     shared_bytes = bytes;
-    void *memory = nullptr; // of the exact size, for AddressSanitizer to guard
-    if (posix_memalign(&memory, 128, bytes)) fault("no memory for %d shared bytes", bytes);
-    shared = static_cast<char *>(memory);
-    start_threads(thread_count);
+    cluster_size = cluster;
+    if (cluster > MOST_CLUSTER || blocks % cluster) fault("clusters of %u", cluster);
+    for (size_t rank = 0; rank < cluster; rank++) {
+        void *memory = nullptr; // of the exact size, for AddressSanitizer to guard
+        if (posix_memalign(&memory, 128, bytes)) fault("no memory for %d shared bytes", bytes);
+        cluster_blocks[rank].shared = static_cast<char *>(memory);
+        start_threads(rank, thread_count);
+    }
     std::vector<unsigned> warpgroups((thread_count + 127) / 128);
     std::iota(warpgroups.begin(), warpgroups.end(), 0);
     bool backwards = order() % 2;
-    for (unsigned i = 0; i < blocks; i++) {
-        block_index.x = backwards ? blocks - 1 - i : i;
-        run_block(warpgroups);
-    }
-    free(memory);
+    for (unsigned i = 0; i < blocks; i += cluster)
+        run_cluster(backwards ? blocks - cluster - i : i, warpgroups);
+    for (size_t rank = 0; rank < cluster; rank++) free(cluster_blocks[rank].shared);
 }
 
 } // namespace emulation

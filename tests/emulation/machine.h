@@ -1,5 +1,6 @@
-// A GPU made of fibers. Thread blocks run one after another, and within one each warp runs alone up to the
-// next barrier, in an order that changes every time: a missing barrier gives a wrong answer.
+// A GPU made of fibers. Thread blocks run one after another, or in a cluster up to its next barrier, and
+// within one each warp runs alone up to the next barrier, in an order that changes every time: a missing
+// barrier gives a wrong answer.
 #pragma once
 
 #include "kernels/cuda/runtime.h"
@@ -28,6 +29,8 @@ void with_warp(WarpOperation *operation, void *operands);
 
 void block_barrier();
 void warpgroup_barrier();
+void cluster_barrier();
+char *peer_memory(int rank);
 void note_wait_for_previous_kernel();
 
 // The 16 bytes reach shared memory at this thread's next wait. Until then the place holds NaN.
@@ -35,7 +38,8 @@ void start_copy(int offset, const void *bytes);
 void end_copy_group();
 void finish_copies(int pending_groups);
 
-void run_grid(unsigned blocks, int thread_count, int bytes, const std::function<void()> &kernel);
+void run_grid(unsigned blocks, unsigned cluster, int thread_count, int bytes,
+              const std::function<void()> &kernel);
 
 // ---- warp.cpp
 
@@ -76,6 +80,13 @@ struct WideProduct {
 void start_product(const WideProduct &product);
 void end_product_group();
 void finish_products(int pending_groups);
+
+// ---- bulk.cpp. An mbarrier is known by its offset.
+
+void start_mbarrier(int offset);
+void expect_bytes(int offset, int bytes);
+void start_bulk_copy(int offset, const void *source, int bytes, int mbarrier);
+void finish_phase(int offset, int parity);
 
 // ---- runtime.cpp
 

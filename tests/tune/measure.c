@@ -69,9 +69,13 @@ static double predict(const tfuse_schedule *schedule, tfuse_layout *layout) {
     return tfuse_predict_microseconds(layout, state.target->gpu, &tfuse_fitted_costs);
 }
 
+static bool is_special(const tfuse_schedule *s) {
+    return tfuse_is_special(s->build) || tfuse_forms_clusters(s);
+}
+
 // Whether only the better of two schedules is worth timing.
 static bool are_rivals(const tfuse_schedule *a, const tfuse_schedule *b) {
-    if (tfuse_is_special(a->build) || tfuse_is_special(b->build)) return !memcmp(a, b, sizeof *a);
+    if (is_special(a) || is_special(b)) return !memcmp(a, b, sizeof *a);
     return state.special_only || (a->build == b->build && !memcmp(a, b, offsetof(tfuse_schedule, warps)));
 }
 
@@ -119,7 +123,7 @@ static timing search(const tfuse_chain *chain, tfuse_schedule chosen) {
     const int count = state.candidate_count;
     bool general = false; // one such has been timed
     for (int i = 0; i < count; i++) {
-        const bool special = tfuse_is_special(candidates[i].schedule.build),
+        const bool special = is_special(&candidates[i].schedule),
                    wanted = i < CANDIDATES || (!special && !general);
         candidates[i].microseconds = wanted ? (float)time_schedule(&candidates[i].schedule, NULL) : INFINITY;
         general |= !special;
@@ -140,8 +144,7 @@ static timing search(const tfuse_chain *chain, tfuse_schedule chosen) {
     printf(": chosen %.1f, best %.1f ", state.timings[0].microseconds, best.microseconds);
     print_schedule(stdout, &best.schedule);
     for (int i = 0; state.special_only && i < state.count; i++)
-        if (!tfuse_is_special(state.timings[i].schedule.build))
-            printf(" general %.1f", state.timings[i].microseconds);
+        if (!is_special(&state.timings[i].schedule)) printf(" general %.1f", state.timings[i].microseconds);
     printf(header.blas_microseconds > 0 ? " cuBLASLt %.1f\n" : "\n", header.blas_microseconds);
     return best;
 }

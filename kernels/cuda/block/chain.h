@@ -66,6 +66,7 @@ typedef enum {
     TFUSE_INVERTED,
     TFUSE_WHOLE_ROWS,
     TFUSE_MLP,
+    TFUSE_STREAM,
     TFUSE_BUILDS
 } tfuse_build;
 
@@ -87,8 +88,13 @@ typedef struct {
     int build;         // a tfuse_build
     int warp_tiles[2]; // of each product, as an index into TFUSE_WARP_TILES or TFUSE_POINTWISE_TILES
     int parts;         // warps that share the steps of one warp tile of `project`
-    int staged;        // bit i: product i's weights are copied to shared memory first
+    int staged; // bit i: product i's weights are copied to shared memory first. In the pointwise kernel, bit
+                // 1 makes a tile's splits a cluster
 } tfuse_schedule;
+
+static inline bool tfuse_forms_clusters(const tfuse_schedule *schedule) {
+    return schedule->build == TFUSE_POINTWISE && schedule->staged & 2;
+}
 
 typedef struct {
     tfuse_program program;

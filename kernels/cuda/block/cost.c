@@ -127,10 +127,10 @@ static void add_gate(tally *t) {
     const tfuse_program *p = t->p;
     const tfuse_costs *k = t->k;
     const tfuse_product *excite = &p->products[0];
-    const int shares = p->gate.quads * p->gate.shares;
+    const int shares = p->gate.own_quads * p->gate.shares;
     const double fetches =
         (1 - (double)excite->staged_groups / excite->groups) * tfuse_ceil_div(excite->steps, 3);
-    t->alone += k->gate_wait;
+    t->alone += k->gate_wait + (p->cluster > 1 ? k->cluster_wait : 0);
     add_phase(t, tfuse_ceil_div(shares, 32), k->gather_work, k->gather_wait);
     add_phase(t, tfuse_ceil_div(excite->groups, 2), (2 + excite->steps) * k->excite_work,
               (2 + excite->steps) * k->excite_wait + fetches * k->excite_fetch_wait);
@@ -218,8 +218,10 @@ double tfuse_predict_microseconds(const tfuse_layout *layout, const tfuse_cuda_d
     const double pixels = (double)p->batch * p->output.height * p->output.width;
     const double filled =
         pixels * p->splits.value / ((double)layout->blocks * p->images * p->rows.value * p->columns.value);
-    const int turns = tfuse_ceil_div(layout->blocks, device->multiprocessors),
-              together = turns < resident ? turns : resident;
+    // A cluster lies within one part of the chip, which has about 16 multiprocessors.
+    const int all = device->multiprocessors,
+              usable = p->cluster > 1 && all > 16 ? all / 16 * (16 - 16 % p->cluster) : all;
+    const int turns = tfuse_ceil_div(layout->blocks, usable), together = turns < resident ? turns : resident;
     const double load = turns * (turns > 1 ? sqrt(filled) : 1), whole = k->whole_waves / (1 + k->whole_waves);
     const double waves = fmax(1, whole * tfuse_ceil_div(turns, resident) + (1 - whole) * load / resident);
 
@@ -236,8 +238,9 @@ double tfuse_predict_microseconds(const tfuse_layout *layout, const tfuse_cuda_d
     const double memory = memory_time(layout, together * device->multiprocessors, k);
     const double serial = layout->build == TFUSE_POINTWISE ? 0 : k->serial_share / together;
     const double overlapped = tfuse_longer(busy, tfuse_longer(memory, load * t.l2_bytes * k->l2_byte));
-    const double time =
-        overlapped + serial * fmin(busy, memory) + k->ramp_share * (turns > resident ? t.alone : 0);
+    double time = overlapped + serial * fmin(busy, memory) + k->ramp_share * (turns > resident ? t.alone : 0);
+
+    if (p->cluster > 1) time *= 1 + k->cluster_crowd_share * fmin(2, (double)layout->blocks / usable);
 
     // While there is room, the next launch's blocks start early.
     const bool room = turns < resident || 2 * layout->blocks <= device->multiprocessors;

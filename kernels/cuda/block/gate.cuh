@@ -63,14 +63,23 @@ DEVICE void squeeze_share(const tfuse_program &p, const Tile &tile, int slice, i
     write_share(p.gate, a, slice, out, writes);
 }
 
+// Writes to the shared memory of every thread block of the cluster.
+template <class T> DEVICE void tell_cluster(const tfuse_program &p, int offset, T value) {
+    if (p.cluster == 1) shared_at<T>(offset) = value;
+    NO_UNROLL
+    for (int rank = 0; p.cluster > 1 && rank < p.cluster; rank++)
+        *reinterpret_cast<T *>(peer_memory(rank) + offset) = value;
+}
+
 // Leaves the image's activated squeeze vector where the excite product reads it.
-DEVICE void finish_squeeze(const tfuse_program &p, int image) {
+DEVICE void finish_squeeze(const tfuse_program &p, int image, int rank = 0) {
     const tfuse_gate &gate = p.gate;
     const int lanes = 1 << gate.lanes_log2, own = lane_index() & (lanes - 1);
+    const int end = min((rank + 1) * gate.own_quads, gate.quads);
     NO_UNROLL
-    for (int base = 32 * warp_index() >> gate.lanes_log2; base < gate.quads;
+    for (int base = rank * gate.own_quads + (32 * warp_index() >> gate.lanes_log2); base < end;
          base += thread_count() >> gate.lanes_log2) {
-        const int item = base + (lane_index() >> gate.lanes_log2), quad = min(item, gate.quads - 1);
+        const int item = base + (lane_index() >> gate.lanes_log2), quad = min(item, end - 1);
         const float4 *shares = gate_shares(gate, image, quad);
         const float4 *biases =
             reinterpret_cast<const float4 *>(gate.weights) + (quad / 4 * 32 * (gate.steps + 1) + quad % 4);
@@ -92,27 +101,27 @@ DEVICE void finish_squeeze(const tfuse_program &p, int image) {
         const float2 values[2] = {{sum.x + low.x, sum.y + low.y}, {sum.z + high.x, sum.w + high.y}};
         uint32_t packed[2];
         activate_and_pack(gate.squeeze, values, packed);
-        if (item < gate.quads && !own)
-            shared_at<uint2>(p.products[0].source.offset + 8 * quad) = make_uint2(packed[0], packed[1]);
+        if (item < end && !own)
+            tell_cluster(p, p.products[0].source.offset + 8 * quad, make_uint2(packed[0], packed[1]));
     }
 }
 
 // The excite product and its activation. Every row of A is the same vector, so every g has all the results,
 // and each activates a different one.
-DEVICE void excite(const tfuse_program &p) {
+DEVICE void excite(const tfuse_program &p, Groups groups) {
     constexpr int GROUPS = 2, BATCH = 3;
     const tfuse_product &product = p.products[0];
     const int lane = lane_index(), g = lane / 4, t = lane % 4;
     NO_UNROLL
-    for (int group = GROUPS * warp_index(); group < product.groups; group += GROUPS * thread_count() / 32) {
+    for (int group = GROUPS * warp_index(); group < groups.count; group += GROUPS * thread_count() / 32) {
         WarpTile<1, GROUPS> tile;
         const uint4 *weights[GROUPS];
         UNROLL
         for (int n = 0; n < GROUPS; n++) {
-            const int own = min(group + n, product.groups - 1);
-            const char *record =
-                (own < product.staged_groups ? shared_memory() + product.staged : product.weights) +
-                own * record_bytes(product);
+            const int own = min(group + n, groups.count - 1);
+            const char *record = (own < product.staged_groups ? shared_memory() + product.staged
+                                                              : own_weights(product, groups)) +
+                                 own * record_bytes(product);
             tile.load_biases(record, true, tile.sums[0][n]);
             weights[n] = reinterpret_cast<const uint4 *>(record) + (32 + lane);
         }
@@ -136,16 +145,18 @@ DEVICE void excite(const tfuse_program &p) {
         };
         const float gate =
             activate_gate(p.gate.excite, g < 4 ? pick(tile.sums[0][0]) : pick(tile.sums[0][1]));
-        shared_at<uint16_t>(product.sink.offset + 32 * (group + g / 4) + 8 * t + 2 * (g % 4)) =
-            static_cast<uint16_t>(pack_halves(gate, 0));
+        tell_cluster(p, product.sink.offset + 32 * (groups.first + group + g / 4) + 8 * t + 2 * (g % 4),
+                     static_cast<uint16_t>(pack_halves(gate, 0)));
     }
 }
 
-// Leaves the image's gates, as halves, at products[0].sink.
-DEVICE void compute_gates(const tfuse_program &p, int image) {
-    finish_squeeze(p, image);
+// Leaves the image's gates, as halves, at products[0].sink. A multiprocessor reads L2 slowly, so for a wide
+// gate the thread blocks of a cluster each take a part of both steps.
+DEVICE void compute_gates(const tfuse_program &p, const Tile &tile) {
+    const auto meet = [&] { p.cluster > 1 ? cluster_barrier() : block_barrier(); };
+    finish_squeeze(p, tile.image, p.cluster > 1 ? tile.split : 0);
     wait_for_copies();
-    block_barrier();
-    excite(p);
-    block_barrier();
+    meet();
+    excite(p, own_groups(p.products[0], tile));
+    meet();
 }

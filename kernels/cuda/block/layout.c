@@ -213,13 +213,15 @@ static bool describe_product(builder *b, int index, const tfuse_stage *stage, tf
     product->steps = tfuse_stage_steps(stage);
     product->total_groups = groups_of(stage->outputs);
     product->groups = tfuse_ceil_div(product->total_groups, index ? s->splits : 1);
+    if (!index && b->program->cluster > 1) // the excite product takes two groups at a time
+        product->groups = 2 * tfuse_ceil_div(product->total_groups, 2 * s->splits);
     product->activation = stage->activation;
     product->parts = tfuse_divide_by(index ? s->parts : 1);
     product->source = source;
     const int64_t bytes = (int64_t)product->groups * (product->steps + 1) * TFUSE_FRAGMENT_BYTES;
     if (s->staged >> index & 1 && stage == &b->chain->excite)
         stage_what_fits(b, product);
-    else if (s->staged >> index & 1)
+    else if (s->staged >> index & 1 && s->build != TFUSE_POINTWISE)
         product->staged = reserve(b, bytes), product->staged_groups = product->groups;
     return bytes < INT_MAX;
 }
@@ -263,9 +265,10 @@ void tfuse_lay_out_gate(builder *b) {
     const int quads = 4 * groups_of(chain->squeeze.outputs);
     p->gate = (tfuse_gate){.weights = chain->squeeze.weights,
                            .quads = quads,
+                           .own_quads = tfuse_ceil_div(quads, p->cluster),
                            .steps = tfuse_stage_steps(&chain->squeeze),
                            .shares = chain->shares,
-                           .lanes_log2 = lanes_log2(32 * b->warps, quads),
+                           .lanes_log2 = lanes_log2(32 * b->warps, tfuse_ceil_div(quads, p->cluster)),
                            .squeeze = chain->squeeze.activation,
                            .excite = chain->excite.activation};
     if (!chain->depthwise.outputs) return;
@@ -306,9 +309,13 @@ static bool lay_out_pointwise(builder *b) {
     stage.packing = TFUSE_BY_UNITS;
     project->warp_pixels = pointwise_tiles[s->warp_tiles[1]].pixels,
     project->warp_groups = pointwise_tiles[s->warp_tiles[1]].groups;
-    if (s->staged & 2 || !describe_product(b, 1, &stage, (tfuse_region){0}) || !place_warps(b, project))
-        return false;
-    if (!chain->excite.outputs) return true;
+    if (!describe_product(b, 1, &stage, (tfuse_region){0}) || !place_warps(b, project)) return false;
+    if (!chain->excite.outputs) return !tfuse_forms_clusters(s);
+    if (tfuse_forms_clusters(s)) {
+        if (s->splits < 2 || s->splits > TFUSE_MOST_CLUSTER || groups_of(chain->excite.outputs) <= 2)
+            return false;
+        b->program->cluster = s->splits;
+    }
     tfuse_lay_out_gate(b);
     excite->sink = reserve_pixels(b, 1, chain->excite.outputs + TFUSE_GROUP); // written two groups at a time
     return s->images == 1 &&
@@ -337,7 +344,7 @@ bool tfuse_lay_out(const tfuse_chain *chain, const tfuse_schedule *s, const tfus
     const int64_t pixels = (int64_t)s->images * s->rows * s->columns;
     const bool pointwise = s->build == TFUSE_POINTWISE, hopper = tfuse_needs_hopper(s->build);
     if (pixels > 1 << 13) return false;
-    if (hopper && !tfuse_hopper_runs(device)) return false;
+    if ((hopper || tfuse_forms_clusters(s)) && !tfuse_hopper_runs(device)) return false;
     if (s->build != TFUSE_BAND && tfuse_chain_needs_bands(chain)) return false;
     if (!tfuse_is_special(s->build)) {
         layout->most_threads =
@@ -363,6 +370,7 @@ bool tfuse_lay_out(const tfuse_chain *chain, const tfuse_schedule *s, const tfus
                          .columns = tfuse_divide_by(s->columns),
                          .rows = tfuse_divide_by(s->rows),
                          .images = s->images,
+                         .cluster = 1,
                          .patch.step = {1, 1},
                          .taps.row_stride = 1,
                          .products = {{.staged = -1}, {.staged = -1}},

@@ -9,7 +9,7 @@ void tfuse_choose_packings(tfuse_chain *chain, int build) {
     chain->expand.packing = build == TFUSE_INVERTED ? TFUSE_AS_CORES : TFUSE_AS_FRAGMENTS;
     chain->depthwise.packing = TFUSE_AS_TAPS;
     chain->widen.packing = chain->project.packing = TFUSE_AS_FRAGMENTS;
-    if (build == TFUSE_MLP)
+    if (build == TFUSE_MLP || build == TFUSE_STREAM)
         chain->widen.packing = TFUSE_AS_OUTPUT_CHUNKS, chain->project.packing = TFUSE_AS_INPUT_CHUNKS;
 }
 

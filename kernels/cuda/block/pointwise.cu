@@ -100,6 +100,7 @@ __global__ void __launch_bounds__(THREADS, 1) pointwise(const __grid_constant__ 
 
         // So far nothing has needed the kernel before this one.
         const bool first = pixel == place.first_pixel;
+        if (GATED && first && p.cluster > 1) cluster_barrier();
         if (first) await_previous_kernel();
         UNROLL
         for (int slot = 0; slot < DEPTH; slot++) operands.fetch_pixels(slot, slot);
@@ -108,7 +109,7 @@ __global__ void __launch_bounds__(THREADS, 1) pointwise(const __grid_constant__ 
         if (EARLY_RESIDUAL) warp_tile.number_pixels(pixel, pixels, p.output.pitch);
         if (EARLY_RESIDUAL && adds && !idle)
             warp_tile.load_residual(p.residual + origin, output_bytes, residual);
-        if (GATED && first) compute_gates(p, tile.image);
+        if (GATED && first) compute_gates(p, tile);
         if (idle) {
             if (parts > 1) block_barrier();
             return;

@@ -44,6 +44,8 @@ enum { TFUSE_LEAN_THREADS = 512, TFUSE_MEDIUM_THREADS = 384, TFUSE_WIDE_THREADS 
     X(4, 1, 1, 512)                                                                                          \
     X(4, 2, 2, 256)
 
+enum { TFUSE_MOST_CLUSTER = 8 }; // thread blocks
+
 // The largest warp tile, in tiles x groups, whose steps several warps may share.
 enum { TFUSE_MOST_SHARED_AREA = 8 };
 
@@ -65,6 +67,7 @@ enum { TFUSE_STRIP = 7 };
 #define TFUSE_STRIP_SLOTS(size, stride) (4 * (TFUSE_STRIP_INPUTS(size, stride) + 1))
 #define TFUSE_INVERTED_THREADS(size, stride) ((size) == 3 && (stride) == 1 ? 512 : 384)
 #define TFUSE_WHOLE_ROWS_THREADS(size) ((size) == 3 ? 512 : 384)
+enum { TFUSE_STREAM_THREADS = 512, TFUSE_STREAM_SLOTS = 4 }; // at most
 
 // The pixels that a warpgroup of the planar kernel sums at once, and the most threads that leave room for
 // them.
@@ -129,10 +132,10 @@ typedef struct {
     int rows;            // of outputs, in each
     tfuse_divisor pairs; // of channels
     int items;           // pairs times strips
-    int buffers;         // of expand weights, for each warpgroup
+    int buffers;         // of expand weights, for each warpgroup; or the slots of a ring
 } tfuse_bands;
 
-// Weights that a band kernel copies to shared memory.
+// Weights that a band or stream kernel copies to shared memory.
 typedef struct {
     const char *from;
     int offset, bytes;
@@ -177,9 +180,9 @@ typedef struct {
 
 // Squeeze-excite. A sweep leaves shares of the squeeze product in `partials`, and the next launch adds them.
 typedef struct {
-    const char *weights; // NULL if the stage is absent
-    float *partials;     // [image][quad of channels][share][4]
-    int quads;
+    const char *weights;  // NULL if the stage is absent
+    float *partials;      // [image][quad of channels][share][4]
+    int quads, own_quads; // in all, and that one thread block adds up
     int steps, shares;
     float scale;    // 1 / the map's pixels
     int lanes_log2; // that add up one quad
@@ -204,6 +207,7 @@ typedef struct {
     tfuse_divisor splits, across, down;
     tfuse_divisor columns, rows;
     int images;
+    int cluster; // 1, or all the splits of a tile if they share the work on its gates
 
     tfuse_patch patch;
     tfuse_divisor input_slices; // a sweep of the input with more slices than these goes round them again
@@ -218,10 +222,10 @@ typedef struct {
     tfuse_taps taps;
     tfuse_product products[2]; // excite or widen, and project
 
-    int pixel_table, window_table, part_sums, rings; // shared-memory offsets
-    int table_pixels;                                // the tile's, rounded up to whole warp tiles
-    bool prefetch;                                   // the input is too large to be waiting in L2
-    int first_blocks;                                // that start before the previous kernel has ended
+    int pixel_table, window_table, part_sums, rings, mbarriers; // shared-memory offsets
+    int table_pixels;                                           // the tile's, rounded up to whole warp tiles
+    bool prefetch;                                              // the input is too large to be waiting in L2
+    int first_blocks; // that start before the previous kernel has ended
 } tfuse_program;
 
 typedef struct {

@@ -121,7 +121,7 @@ typedef struct {
 } judge;
 
 typedef struct {
-    int warps, build, warp_tile, parts;
+    int warps, build, warp_tile, parts, staged;
 } setting;
 
 // Usual settings for the two kinds of kernel. Each list ends with 0 warps.
@@ -129,10 +129,17 @@ static const setting fused_settings[] = {
     {4, TFUSE_WIDE, 0, 1},    {8, TFUSE_WIDE, 4, 1},   {4, TFUSE_WIDE, 6, 1},
     {4, TFUSE_MEDIUM, 4, 1},  {6, TFUSE_MEDIUM, 4, 1}, {16, TFUSE_LEAN, 3, 1},
     {12, TFUSE_MEDIUM, 4, 1}, {8, TFUSE_WIDE, 0, 4},   {0}};
-static const setting pointwise_settings[] = {
-    {4, TFUSE_POINTWISE, 0, 1}, {8, TFUSE_POINTWISE, 0, 4}, {8, TFUSE_POINTWISE, 0, 8},
-    {8, TFUSE_POINTWISE, 3, 1}, {8, TFUSE_POINTWISE, 3, 2}, {12, TFUSE_POINTWISE, 4, 1},
-    {8, TFUSE_POINTWISE, 5, 1}, {8, TFUSE_POINTWISE, 6, 1}, {0}};
+static const setting pointwise_settings[] = {{4, TFUSE_POINTWISE, 0, 1},
+                                             {8, TFUSE_POINTWISE, 0, 4},
+                                             {8, TFUSE_POINTWISE, 0, 8},
+                                             {8, TFUSE_POINTWISE, 3, 1},
+                                             {8, TFUSE_POINTWISE, 3, 2},
+                                             {12, TFUSE_POINTWISE, 4, 1},
+                                             {8, TFUSE_POINTWISE, 5, 1},
+                                             {8, TFUSE_POINTWISE, 6, 1},
+                                             {16, TFUSE_POINTWISE, 0, 8, 3},
+                                             {8, TFUSE_POINTWISE, 3, 2, 3},
+                                             {0}};
 
 // Gives a tile the best of the settings.
 static double settle(const judge *q, const setting *settings, tfuse_schedule *schedule) {
@@ -141,6 +148,7 @@ static double settle(const judge *q, const setting *settings, tfuse_schedule *sc
     for (const setting *s = settings; s->warps; s++) {
         const bool projects = q->chain->project.outputs;
         trial.warps = s->warps, trial.build = s->build, trial.parts = projects ? s->parts : 1;
+        trial.staged = s->staged;
         trial.warp_tiles[0] = q->chain->widen.outputs ? s->warp_tile : 0;
         trial.warp_tiles[1] = projects ? s->warp_tile : 0;
         const double time = q->measure(&trial, q->argument);

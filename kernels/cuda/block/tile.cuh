@@ -51,7 +51,7 @@ template <void (*KERNEL)(tfuse_program)> constexpr tfuse_fused_kernel kernel_cal
     return {[](int shared_bytes) { return allow_shared_memory(KERNEL, shared_bytes); },
             [](const tfuse_program *program, unsigned blocks, int threads, int shared_bytes,
                const tfuse_cuda_queue *queue) {
-                return launch(KERNEL, blocks, threads, shared_bytes, queue, *program);
+                return launch(KERNEL, blocks, threads, shared_bytes, queue, *program, program->cluster);
             }};
 }
 

@@ -140,6 +140,26 @@ static void add_mlp(tally *t, int turns) {
     add_phase(t, 0, k->mlp_start_wait / turns, streams ? 0 : bytes / turns);
 }
 
+// A band waits for its rows unless enough others are on their way.
+static void add_stream(tally *t) {
+    const tfuse_program *p = t->p;
+    const tfuse_costs *k = t->k;
+    const tfuse_product *product = &p->products[1];
+    const int stride = p->depthwise.stride, bands = p->bands.count.value;
+    const int items = tfuse_ceil_div(p->bands.rows * p->columns.value, 64) * product->warps_across.value;
+    const double filter = k->stream_filter_share * filter_work(t) +
+                          p->bands.rows * stride * TFUSE_STRIP_INPUTS(3, stride) * k->stream_load_work;
+    const double item = product->steps * k->stream_step_work + k->stream_item_work;
+    const double work =
+        t->warps * k->stream_band_work + tfuse_ceil_div(p->bands.items, 32) * filter + items * item;
+    const double wait = k->stream_band_wait +
+                        k->stream_serial_share * (4 * filter + tfuse_ceil_div(4 * items, t->warps) * item);
+    t->input_bytes = ((p->rows.value - 1) * stride + 3.0) * p->patch.row_bytes;
+    add_phase(t, k->stream_start_work * t->warps, k->stream_start_wait, p->stagings[0].bytes);
+    add_phase(t, bands * work, (bands + 1) * tfuse_longer(wait, k->stream_copy_wait / (p->bands.buffers - 1)),
+              t->input_bytes);
+}
+
 static void add_block(tally *t, bool adds) {
     const tfuse_program *p = t->p;
     add_phase(t, t->warps * t->k->planar_start_work, t->k->planar_start_wait, 0);
@@ -167,8 +187,11 @@ double tfuse_hopper_predict(const tfuse_layout *layout, int multiprocessors, int
 
     const int turns = tfuse_ceil_div(layout->blocks, multiprocessors),
               together = turns < resident ? turns : resident;
+    const bool streams = layout->build == TFUSE_STREAM;
     if (layout->build == TFUSE_MLP)
         add_mlp(&t, tfuse_ceil_div(turns, resident));
+    else if (streams)
+        add_stream(&t);
     else
         add_block(&t, layout->adds);
     const double whole = k->planar_whole_waves / (1 + k->planar_whole_waves);
@@ -180,10 +203,12 @@ double tfuse_hopper_predict(const tfuse_layout *layout, int multiprocessors, int
     const double once = fmin(input, t.input_bytes * layout->blocks);
     const double bytes =
         once + (double)p->batch * p->output.height * p->output.width * p->output_bytes * (1 + layout->adds);
+    // Device memory is slower when the running tiles lie far apart.
+    const double spread = streams ? 1 + k->stream_spread_share * t.input_bytes / (t.input_bytes + 1e5) : 1;
     const double memory =
-        bytes * (bytes > 30e6 ? k->planar_memory_byte : k->planar_cached_byte) +
+        bytes * (bytes > 30e6 ? spread * k->planar_memory_byte : k->planar_cached_byte) +
         (t.input_bytes * layout->blocks - once) * k->planar_cached_byte * k->planar_reread_share;
     return (k->planar_launch + tfuse_longer(busy, memory) +
-            k->planar_serial_share / together * fmin(busy, memory)) /
+            (streams ? k->stream_memory_share : k->planar_serial_share / together) * fmin(busy, memory)) /
            1000;
 }

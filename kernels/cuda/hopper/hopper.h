@@ -2,7 +2,8 @@
 //
 // In their schedules, `warps` is a multiple of 4, `warp_tiles[1]` indexes TFUSE_PLANAR_TILES for every
 // product, and `parts` is the bands of a tile, whose columns are whole strips. Bit 0 of `staged` gives the
-// expand weights a second buffer, or copies the excite weights to shared memory.
+// expand weights a second buffer, or copies the excite weights to shared memory. For the stream
+// kernel, `parts` is the rows of a band, and `staged` the slots of its ring beyond two.
 #ifndef TFUSE_KERNELS_CUDA_HOPPER_HOPPER_H
 #define TFUSE_KERNELS_CUDA_HOPPER_HOPPER_H
 

@@ -32,6 +32,7 @@ static int general_build(const tfuse_chain *chain) {
 
 bool tfuse_hopper_knows(const tfuse_chain *chain, int build) {
     if (build == TFUSE_WHOLE_ROWS) return suits_whole_rows(chain);
+    if (build == TFUSE_STREAM) return chain->depthwise.outputs && general_build(chain) == TFUSE_PLANAR;
     if (build != TFUSE_MLP) return build == general_build(chain);
     const int channels = tfuse_mlp_channels(chain->project.outputs);
     return chain->widen.outputs && chain->project.groups == 1 && tfuse_chain_is_flat(chain) &&
@@ -231,12 +232,57 @@ static bool lay_out_whole_rows(builder *b) {
     return true;
 }
 
+// `patch.image_bytes` is the size of one band's planes. The weights have room after them for the product of
+// the last 64 channels.
+static bool lay_out_stream(builder *b) {
+    const tfuse_chain *chain = b->chain;
+    const tfuse_schedule *s = b->schedule;
+    tfuse_program *p = b->program;
+    const int strips = s->columns / TFUSE_STRIP, pairs = p->input.pitch / 4;
+    if (s->images != 1 || s->columns % TFUSE_STRIP || s->parts > s->rows || s->warp_tiles[1] ||
+        2 + s->staged > TFUSE_STREAM_SLOTS || (int64_t)pairs * strips > 32 * s->warps)
+        return false;
+    describe_sweep(b, chain->height, chain->width, strips);
+    p->bands = (tfuse_bands){tfuse_divide_by(tfuse_ceil_div(s->rows, s->parts)), s->parts,
+                             tfuse_divide_by(pairs), pairs * strips, 2 + s->staged};
+
+    tfuse_stage stage = chain->project;
+    stage.packing = TFUSE_AS_INPUT_CHUNKS;
+    const int64_t weight_bytes = (int64_t)tfuse_hopper_bytes(&stage);
+    if (weight_bytes > b->most_shared_bytes) return false;
+    const int groups = tfuse_mlp_channels(stage.outputs) / TFUSE_GROUP,
+              steps = steps_as(stage, TFUSE_AS_FRAGMENTS);
+    p->stagings[0] =
+        (tfuse_staging){stage.weights, reserve(b, weight_bytes + 2048 * (groups % 4)), (int)weight_bytes};
+    p->products[1] = (tfuse_product){stage.weights,
+                                     steps,
+                                     groups,
+                                     groups,
+                                     stage.activation,
+                                     .warps_across = tfuse_divide_by(tfuse_ceil_div(groups, 4)),
+                                     .staged = p->stagings[0].offset};
+
+    const int stride = p->depthwise.stride;
+    p->hidden =
+        reserve_planes(b, 64 * tfuse_ceil_div(s->parts * s->columns, 64), 2 * steps, pairs <= 16 ? 32 : 16);
+    p->patch.image_bytes = 2 * steps * p->hidden.pitch;
+    p->patch.row_bytes = ((s->columns - 1) * stride + 3) * p->input.pitch;
+    p->rings = reserve(b, (int64_t)p->bands.buffers * stride * s->parts * p->patch.row_bytes);
+    p->patch.region.offset = reserve(b, (int64_t)TFUSE_STRIP_INPUTS(3, stride) * p->input.pitch);
+    p->mbarriers = reserve(b, (int64_t)8 * p->bands.buffers);
+    return true;
+}
+
 bool tfuse_hopper_lay_out(builder *b, int *most_threads) {
     const tfuse_chain *chain = b->chain;
     const tfuse_schedule *s = b->schedule;
-    if (!tfuse_hopper_knows(chain, s->build) || s->warps % 4 || s->warp_tiles[1] >= PLANAR_TILES ||
-        s->staged > 1)
+    if (!tfuse_hopper_knows(chain, s->build) || s->warps % 4 || s->warp_tiles[1] >= PLANAR_TILES)
         return false;
+    if (s->build == TFUSE_STREAM) {
+        *most_threads = TFUSE_STREAM_THREADS;
+        return !s->warp_tiles[0] && lay_out_stream(b);
+    }
+    if (s->staged > 1) return false;
     if (s->build == TFUSE_WHOLE_ROWS) {
         *most_threads = TFUSE_WHOLE_ROWS_THREADS(chain->depthwise.window.size[0]);
         return lay_out_whole_rows(b);

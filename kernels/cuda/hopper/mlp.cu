@@ -2,7 +2,7 @@
 // pixels. It widens them by 64 channels at a time, and the activated sums are at once the A fragments of
 // `project`. Thread blocks stay for tile after tile, so weights that fit shared memory are read once; others
 // go round a ring.
-#include "kernels/cuda/hopper/planar_product.cuh"
+#include "kernels/cuda/hopper/pixel_sums.cuh"
 
 namespace {
 
@@ -13,7 +13,7 @@ template <int CHANNELS> struct Mlp {
     const tfuse_program &p;
     const int warp;
     const int own_pixels = p.patch.region.offset + warp / 4 * p.patch.region.pitch;
-    float sums[CHANNELS / 2];
+    PixelSums<CHANNELS> result;
 
     DEVICE void copy_chunk(int chunk, int slot) const {
         const char *widen = p.products[0].weights + chunk * (BIAS_BYTES + MATRIX_BYTES);
@@ -50,54 +50,6 @@ template <int CHANNELS> struct Mlp {
                           (pixels - 1) * p.output.pitch + p.output_bytes);
     }
 
-    // The outputs are ordered so that lane 4 g + t has units t, t + 4 and so on, of pixels g and g + 8. Its
-    // unit i starts at this byte of pixel g + 8 (i % 2), and its pair j is among the sums at `place`.
-    DEVICE static int byte_of(int lane, int i) { return 64 * (i / 2) + 16 * (lane & 3); }
-    DEVICE static int place(int i, int j) { return 16 * (i / 2) + 2 * (i % 2) + 4 * j; }
-
-    DEVICE void seed(int first) {
-        const int lane = opaque(lane_index());
-        const float scale = p.products[1].activation.kind == TFUSE_SILU ? 0.5F : 1;
-        uint4 units[STEPS] = {};
-        if (p.residual) {
-            UNROLL
-            for (int i = 0; i < STEPS; i++) {
-                const int64_t pixel = min(first + (lane >> 2) + 8 * (i % 2), p.batch - 1);
-                units[i] = *reinterpret_cast<const uint4 *>(p.residual + pixel * p.output.pitch +
-                                                            min(byte_of(lane, i), p.output_bytes - 16));
-            }
-        }
-        UNROLL
-        for (int i = 0; i < STEPS; i++) {
-            const uint32_t pairs[4] = {units[i].x, units[i].y, units[i].z, units[i].w};
-            UNROLL
-            for (int j = 0; j < 4; j++) {
-                const float2 bias = shared_at<float2>(p.part_sums + 2 * byte_of(lane, i) + 8 * j),
-                             pair = unpack_halves(pairs[j]);
-                sums[place(i, j)] = fmaf(pair.x, scale, bias.x),
-                              sums[place(i, j) + 1] = fmaf(pair.y, scale, bias.y);
-            }
-        }
-    }
-
-    DEVICE void store(int first) const {
-        const int lane = opaque(lane_index());
-        with_kind(p.products[1].activation, [&](auto kind) {
-            UNROLL
-            for (int i = 0; i < STEPS; i++) {
-                float2 pairs[4];
-                uint32_t packed[4];
-                UNROLL
-                for (int j = 0; j < 4; j++) pairs[j] = make_float2(sums[place(i, j)], sums[place(i, j) + 1]);
-                activate_and_pack<decltype(kind)::value>(p.products[1].activation, pairs, packed);
-                const int pixel = first + (lane >> 2) + 8 * (i % 2);
-                char *to = p.output.data + static_cast<int64_t>(pixel) * p.output.pitch + byte_of(lane, i);
-                if (pixel < p.batch && byte_of(lane, i) < p.output_bytes)
-                    *reinterpret_cast<uint4 *>(to) = make_uint4(packed[0], packed[1], packed[2], packed[3]);
-            }
-        });
-    }
-
     DEVICE void start_widening(int weights_at, float (&hidden)[32]) const {
         UNROLL
         for (int j = 0; j < 8; j++) {
@@ -126,7 +78,8 @@ template <int CHANNELS> struct Mlp {
         begin_products();
         UNROLL
         for (int step = 0; step < 4; step++)
-            wgmma<CHANNELS>(sums, make_uint4(a[4 * step], a[4 * step + 1], a[4 * step + 2], a[4 * step + 3]),
+            wgmma<CHANNELS>(result.sums,
+                            make_uint4(a[4 * step], a[4 * step + 1], a[4 * step + 2], a[4 * step + 3]),
                             moved(weights, 256 * step), true);
         end_products();
         wait_for_products();
@@ -150,7 +103,10 @@ template <int CHANNELS> struct Mlp {
         for (; tile < p.batch; tile += stride) {
             const int first = tile + 16 * warp;
             prefetch(first + stride);
-            seed(first);
+            const auto offset_of = [&](int g, int half) {
+                return static_cast<int64_t>(min(first + g + 8 * half, p.batch - 1)) * p.output.pitch;
+            };
+            result.seed(p, p.part_sums, 0, offset_of);
             NO_UNROLL
             for (int chunk = 0; chunk < chunks; chunk++) {
                 const bool last = chunk == chunks - 1;
@@ -169,8 +125,8 @@ template <int CHANNELS> struct Mlp {
                 if (last && tile + stride < p.batch) warpgroup_barrier(warp / 4), copy_pixels(first + stride);
                 project(weights_at, hidden);
             }
-            pin(sums);
-            store(first);
+            pin(result.sums);
+            result.store(p, 0, offset_of, [&](int g, int half) { return first + g + 8 * half < p.batch; });
         }
     }
 };

@@ -137,7 +137,7 @@ __global__ void __launch_bounds__(THREADS, 1) gated(const __grid_constant__ tfus
     finish_squeeze(p, tile.image);
     wait_for_copy_groups<1>();
     block_barrier();
-    excite(p);
+    excite(p, {0, p.products[0].groups});
     PlanarProduct<N, Role::GATED_PROJECT>{p, warp}.run(pixel_count(p, tile),
                                                        [] { wait_for_copies(), publish_planes(); });
 }

@@ -115,6 +115,25 @@ static void search_whole_rows(search *q) {
     }
 }
 
+// Bands that nearly fill their products, and the fewest warps that have a thread for each strip.
+static void search_stream(search *q) {
+    const int across = tfuse_ceil_div(q->extent[2], TFUSE_STRIP),
+              pairs = 4 * tfuse_ceil_div(q->chain->depthwise.outputs, TFUSE_UNIT);
+    tfuse_schedule s = {1, .splits = 1, .build = TFUSE_STREAM};
+    for (int strips = TFUSE_STREAM_THREADS / pairs; strips >= 2; strips /= 2) {
+        if (TFUSE_STRIP * even_size(across, strips) == s.columns) continue;
+        s.columns = TFUSE_STRIP * even_size(across, strips);
+        s.warps = 4 * tfuse_ceil_div(pairs * s.columns / TFUSE_STRIP, 128);
+        for (int pixels = 64; pixels <= 256; pixels *= 2) {
+            s.parts = pixels / s.columns;
+            for (int tiles = 1; s.parts && tiles * s.parts <= q->extent[1]; tiles += (tiles + 2) / 3) {
+                s.rows = s.parts * tfuse_ceil_div(q->extent[1], tiles * s.parts);
+                for (s.staged = 0; 2 + s.staged <= TFUSE_STREAM_SLOTS; s.staged++) try_schedule(q, s);
+            }
+        }
+    }
+}
+
 double tfuse_hopper_search(const tfuse_chain *chain, tfuse_schedule *best, double time,
                            tfuse_schedule_measure *measure, const void *argument) {
     search q = {chain, measure, argument, .best = *best, .time = time};
@@ -123,6 +142,7 @@ double tfuse_hopper_search(const tfuse_chain *chain, tfuse_schedule *best, doubl
         if (tfuse_hopper_knows(chain, q.build))
             (q.build == TFUSE_WHOLE_ROWS ? search_whole_rows
              : q.build == TFUSE_MLP      ? search_mlp
+             : q.build == TFUSE_STREAM   ? search_stream
              : chain->depthwise.outputs  ? search_strips
                                          : search_boxes)(&q);
     *best = q.best;

@@ -173,3 +173,31 @@ DEVICE void scatter_async(int address, const void *source, bool real) {
     asm volatile("cp.async.ca.shared.global [%0],[%1],16,%2;" ::"r"(address), "l"(source), "r"(real ? 16 : 0)
                  : "memory");
 }
+
+// ---- Bulk copies, which one thread starts and an mbarrier of 8 bytes counts. It goes through phases.
+
+DEVICE void start_mbarrier(int address) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0],1;" ::"r"(address) : "memory");
+}
+
+// The phase ends when this many bytes have arrived.
+DEVICE void expect_bytes(int mbarrier, int bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _,[%0],%1;" ::"r"(mbarrier), "r"(bytes)
+                 : "memory");
+}
+
+// All three numbers are multiples of 16.
+DEVICE void copy_bulk(int address, const void *source, int bytes, int mbarrier) {
+    asm volatile(
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0],[%1],%2,[%3];" ::"r"(address),
+        "l"(source), "r"(bytes), "r"(mbarrier)
+        : "memory");
+}
+
+DEVICE void wait_for_phase(int mbarrier, int parity) {
+    asm volatile(
+        "{.reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p,[%0],%1; @!p bra again;}" ::"r"(
+            mbarrier),
+        "r"(parity)
+        : "memory");
+}

@@ -149,6 +149,14 @@ template <class T> T shuffle_xor(T value, int mask) {
     return shuffle(value, static_cast<int>(threadIdx.x) ^ mask);
 }
 
+inline void cluster_barrier() {
+    emulation::cluster_barrier();
+}
+
+inline char *peer_memory(int rank) {
+    return emulation::peer_memory(rank);
+}
+
 inline void allow_next_kernel() {}
 
 inline void wait_for_previous_kernel() {
@@ -219,12 +227,12 @@ template <class Arguments> int allow_shared_memory(void (*kernel)(Arguments), in
 
 template <class Arguments>
 int launch(void (*kernel)(Arguments), unsigned blocks, int threads, int shared_bytes,
-           const tfuse_cuda_queue *queue, const Arguments &arguments) {
+           const tfuse_cuda_queue *queue, const Arguments &arguments, unsigned cluster = 1) {
     static_assert(sizeof arguments <= 4096, "a kernel's arguments hold 4 KB");
     if (int code =
             emulation::check_launch(reinterpret_cast<const void *>(kernel), blocks, threads, shared_bytes))
         return code;
     return emulation::submit(queue->stream, [=] {
-        emulation::run_grid(blocks, threads, shared_bytes, [&] { kernel(arguments); });
+        emulation::run_grid(blocks, cluster, threads, shared_bytes, [&] { kernel(arguments); });
     });
 }

@@ -73,3 +73,20 @@ inline void store_word(char *base, int offset, uint32_t word) {
 inline void scatter_async(int address, const void *source, bool real) {
     copy_async(address, source, real);
 }
+
+inline void start_mbarrier(int address) {
+    emulation::start_mbarrier(address - SHARED_BASE);
+}
+
+inline void expect_bytes(int mbarrier, int bytes) {
+    emulation::expect_bytes(mbarrier - SHARED_BASE, bytes);
+}
+
+inline void copy_bulk(int address, const void *source, int bytes, int mbarrier) {
+    prefetch_span(source, bytes);
+    emulation::start_bulk_copy(address - SHARED_BASE, source, bytes, mbarrier - SHARED_BASE);
+}
+
+inline void wait_for_phase(int mbarrier, int parity) {
+    emulation::finish_phase(mbarrier - SHARED_BASE, parity);
+}
