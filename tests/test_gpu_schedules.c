@@ -31,12 +31,13 @@ static void draw_for_hopper(const tfuse_chain *chain, tfuse_schedule *s) {
     if (s->build == TFUSE_MLP) s->images = 16 * s->warps, s->warp_tiles[1] = 0, s->splits = 1;
     if (!chain->depthwise.outputs) return;
     if (s->build == TFUSE_WHOLE_ROWS) {
-        s->images = 1, s->columns = chain->depthwise.width, s->warp_tiles[0] = between(0, 1), s->staged = 0;
+        s->images = 1, s->columns = chain->depthwise.width,
+        s->warp_tiles[0] = s->warp_tiles[1] == TFUSE_LARGE_TILE ? TFUSE_LARGE_TILE : between(0, 1);
         return;
     }
     if (s->build == TFUSE_STREAM) {
         s->images = 1, s->columns = TFUSE_STRIP * between(1, 4), s->parts = between(1, s->rows);
-        s->splits = 1, s->warp_tiles[1] = 0, s->staged = between(0, 2);
+        s->splits = 1, s->warp_tiles[1] = 0, s->staged = 0;
         return;
     }
     s->images = ONE_OF(int, 1, 1, 2, 4), s->parts = ONE_OF(int, 1, 1, 2, 3, 4);
@@ -142,14 +143,24 @@ static void inverted_residual(char *text) {
     say_project(text);
 }
 
+// Maps small enough for the kernel that holds whole rows, and channels enough for several rounds of it.
+static void small_inverted_residual(char *text) {
+    const int batch = between(1, 2), channels = ONE_OF(int, 24, 72), height = ONE_OF(int, 3, 7, 14),
+              width = ONE_OF(int, 5, 7, 14), hidden = ONE_OF(int, 72, 200, 328),
+              stride = ONE_OF(int, 1, 1, 2);
+    say(text, "%dx%dx%dx%d block expand out=%d %s", batch, channels, height, width, hidden, any_activation());
+    say_depthwise(text, "depthwise", 3, stride, any_activation());
+    say_project(text);
+}
+
 // Each has a band kernel.
 static void first_block(char *text) {
-    const int form = between(0, 7), stride = form < 4 || form == 6 ? 1 : between(1, 2);
-    const bool stem = form < 4, gated = form == 3 || form == 7, thin = stride == 2 && between(0, 1);
+    const int form = between(0, 5), stride = form < 4 ? 1 : 2;
+    const bool stem = form < 3, thin = form == 4;
     const int batch = between(1, 3), height = ONE_OF(int, 1, 7, 9, 20, 35),
               width = ONE_OF(int, 1, 6, 14, 15, 31);
     const int hidden = form == 0 ? ONE_OF(int, 11, 16) : ONE_OF(int, 8, 32, 40, 58);
-    const char *activation = gated ? "act=silu" : between(0, 1) ? "act=relu" : "act=relu6";
+    const char *activation = between(0, 1) ? "act=relu" : "act=relu6";
     say(text, "%dx%dx%dx%d block", batch,
         stem   ? 3
         : thin ? ONE_OF(int, 5, 16)
@@ -162,16 +173,13 @@ static void first_block(char *text) {
         say_depthwise(text, between(0, 1) ? "expand out=32" : "expand out=27", 3, 2, activation);
     else
         say_depthwise(text, "depthwise", 3, stride, activation);
-    if (gated) say_gate(text, hidden);
     if (form == 0) {
         say(text, " project out=%d res=expanded", hidden);
         return;
     }
-    const int outputs = form == 1     ? ONE_OF(int, 29, 32)
-                        : stem        ? ONE_OF(int, 7, 16, 32, 40, 64)
-                        : thin        ? ONE_OF(int, 20, 24)
-                        : stride == 1 ? ONE_OF(int, 24, 27, 32)
-                                      : ONE_OF(int, 32, 40, 64);
+    const int outputs = form == 1 || form == 5 ? ONE_OF(int, 29, 32)
+                        : stem                 ? ONE_OF(int, 7, 16, 32, 40, 64)
+                                               : ONE_OF(int, 20, 24);
     say(text, " project out=%d %s", outputs, any_activation());
     if (between(0, 1)) say(text, " res");
 }
@@ -257,6 +265,10 @@ static void check_random(void (*describe)(char *text), int rounds) {
 
 TEST(gpu_inverted_residuals_are_right_under_any_schedule) {
     check_random(inverted_residual, 120);
+}
+
+TEST(gpu_small_inverted_residuals_are_right_under_any_schedule) {
+    check_random(small_inverted_residual, 60);
 }
 
 TEST(gpu_first_blocks_are_right_under_any_schedule) {

@@ -87,7 +87,10 @@ static double note_candidate(const tfuse_schedule *schedule, const void *argumen
     if (predicted > WORTH_TIMING * state.best_prediction) return predicted;
     timing *kept = state.candidates, *end = kept + state.candidate_count;
     while (kept < end && !are_rivals(&kept->schedule, schedule)) kept++;
-    if (kept == state.candidates + MOST_TIMINGS) return predicted;
+    if (kept == state.candidates + MOST_TIMINGS) { // the worse half makes room
+        qsort(state.candidates, MOST_TIMINGS, sizeof(timing), faster);
+        state.candidate_count = MOST_TIMINGS / 2, kept = end = state.candidates + MOST_TIMINGS / 2;
+    }
     if (kept == end || predicted < kept->microseconds) *kept = (timing){*schedule, (float)predicted};
     state.candidate_count += kept == end;
     return predicted;

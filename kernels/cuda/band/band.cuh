@@ -5,11 +5,8 @@
 
 #include "kernels/cuda/band/patch.cuh"
 #include "kernels/cuda/band/projection.cuh"
-#include "kernels/cuda/block/gate.cuh"
 
-template <int STEPS, int STRIDE, int UNITS, int ROWS, tfuse_activation_kind EXPANDED,
-          tfuse_activation_kind FILTERED, bool ADDS>
-struct Band {
+template <int STEPS, int STRIDE, int UNITS, int ROWS, tfuse_activation_kind EXPANDED, bool ADDS> struct Band {
     static constexpr bool STEM = STEPS == TFUSE_STEM_STEPS;
     static constexpr int EXPANDED_ROWS = TFUSE_BAND_EXPANDED_ROWS(STRIDE, ROWS),
                          ROW_BYTES = TFUSE_BAND_ROW_BYTES(STEPS);
@@ -27,7 +24,7 @@ struct Band {
 
     const tfuse_program &p;
     const Tile &tile;
-    Projection<STRIDE, TILES, UNITS ? UNITS : 2> projection = {p, tile}; // unused without units
+    Projection<STRIDE, TILES, UNITS> projection = {p, tile};
 
     // Matrix row g is slot g's left pixel, and row g + 8 its right one.
     struct Expander {
@@ -81,28 +78,12 @@ struct Band {
         }
     }
 
-    // `packed` is the A fragment of tile i. `quarters` gathers a quarter of each channel's sum.
-    DEVICE static void write_hidden(int i, const uint32_t (&packed)[4], const Outputs<STRIDE> &outputs,
-                                    char *to, float4 &quarters) {
-        constexpr uint32_t QUARTER = 0x34003400;
-        uint32_t low = 0, high = 0;
-        UNROLL
-        for (int half = 0; half < 2; half++) {
-            if (!outputs.has(i, half)) continue;
-            *reinterpret_cast<uint2 *>(to + outputs.offset(i, half)) =
-                make_uint2(packed[half], packed[2 + half]);
-            low = fma_halves(packed[half], QUARTER, low), high = fma_halves(packed[2 + half], QUARTER, high);
-        }
-        quarters.x += unpack_halves(low).x, quarters.y += unpack_halves(low).y;
-        quarters.z += unpack_halves(high).x, quarters.w += unpack_halves(high).y;
-    }
-
     template <class Await> DEVICE void run(int patch, Await await_patch) {
         const tfuse_sweep &sweep = p.depthwise;
         const int x = tile.x * STRIDE - sweep.pad[1] + 2 * (lane_index() / 4);
         const uint32_t inside =
             (within(x, sweep.width) ? 0xffff : 0) | (within(x + 1, sweep.width) ? ~0xffffU : 0);
-        if constexpr (UNITS != 0) projection.seed();
+        projection.seed();
         await_patch();
         Expander expander;
         expander.enter(patch);
@@ -111,13 +92,10 @@ struct Band {
             Filter<3, STRIDE, true> filter;
             expander.load_weights(staged_weights<uint4>(p, 0), slice);
             filter.take_weights(staged_weights<uint4>(p, 1), slice, [](auto *at) { return *at; });
-            if constexpr (UNITS != 0) projection.load_weights(slice);
+            projection.load_weights(slice);
             filter.start();
 
-            const int byte = 32 * slice + 8 * (lane_index() % 4);
-            const Outputs<STRIDE> outputs(p, tile, byte < p.output_bytes);
             const int top = opaque(tile.y * STRIDE - sweep.pad[0]);
-            float4 quarters = {};
             UNROLL
             for (int step = 0; step <= ROWS / 2; step++) {
                 Rows rows = {};
@@ -142,17 +120,11 @@ struct Band {
                                               {first(2), first(3)},
                                               {second(2), second(3)}};
                     uint32_t a[4];
-                    activate_and_pack<FILTERED>(sweep.activation, values, a);
-                    const int i = WIDTH * (step - 1) + r;
-                    if constexpr (UNITS == 0)
-                        write_hidden(i, a, outputs, p.output.data + (output_offset(p, tile) + byte),
-                                     quarters);
-                    else
-                        projection.add(i, a);
+                    activate_and_pack<TFUSE_CLAMP>(sweep.activation, values, a);
+                    projection.add(WIDTH * (step - 1) + r, a);
                 }
             }
-            if (UNITS == 0 && p.gate.quads) squeeze_share(p, tile, slice, 0, 0, quarters);
         }
-        if constexpr (UNITS != 0) projection.store();
+        projection.store();
     }
 };

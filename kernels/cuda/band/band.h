@@ -11,31 +11,21 @@
 // As `steps`: a 3 x 3 convolution of stride 2 on pairs of pixels, with one step for each row.
 enum { TFUSE_STEM_STEPS = 3 };
 
-// The steps of `expand`; the stride of `depthwise`; the units of `project`'s outputs, or 0 if a gate comes
-// first; the rows of a band; the two activations; whether the chain `adds_expanded`; and the most threads
-// that leave room for the sums.
+// The steps of `expand`; the stride of `depthwise`; the units of `project`'s outputs; the rows of a band; the
+// activation of `expand`; whether the chain `adds_expanded`; and the most threads that leave room for the
+// sums. With a gate, or with more channels, the other kernels were timed to be as fast.
 #define TFUSE_BAND_SHAPES(X)                                                                                 \
-    X(3, 1, 2, 8, CLAMP, CLAMP, false, 256)                                                                  \
-    X(3, 1, 2, 4, CLAMP, CLAMP, false, 384)                                                                  \
-    X(3, 1, 2, 8, HARD_SWISH, CLAMP, true, 256)                                                              \
-    X(3, 1, 2, 4, HARD_SWISH, CLAMP, true, 384)                                                              \
-    X(3, 1, 4, 4, CLAMP, CLAMP, false, 256)                                                                  \
-    X(3, 1, 8, 4, CLAMP, CLAMP, false, 256)                                                                  \
-    X(3, 1, 8, 2, CLAMP, CLAMP, false, 384)                                                                  \
-    X(3, 1, 0, 8, SILU, SILU, false, 384)                                                                    \
-    X(3, 1, 0, 8, SILU, SILU, false, 512)                                                                    \
-    X(2, 1, 3, 8, CLAMP, CLAMP, false, 256)                                                                  \
-    X(2, 1, 3, 4, CLAMP, CLAMP, false, 384)                                                                  \
-    X(2, 1, 4, 4, CLAMP, CLAMP, false, 384)                                                                  \
-    X(2, 1, 0, 8, SILU, SILU, false, 512)                                                                    \
-    X(1, 2, 3, 8, CLAMP, CLAMP, false, 256)                                                                  \
-    X(1, 2, 3, 4, CLAMP, CLAMP, false, 384)                                                                  \
-    X(1, 2, 0, 8, SILU, SILU, false, 384)                                                                    \
-    X(1, 2, 0, 4, SILU, SILU, false, 512)                                                                    \
-    X(2, 2, 4, 4, CLAMP, CLAMP, false, 384)                                                                  \
-    X(2, 2, 4, 4, CLAMP, CLAMP, false, 256)                                                                  \
-    X(2, 2, 8, 4, CLAMP, CLAMP, false, 256)                                                                  \
-    X(2, 2, 0, 4, SILU, SILU, false, 384)
+    X(3, 1, 2, 8, CLAMP, false, 256)                                                                         \
+    X(3, 1, 2, 4, CLAMP, false, 384)                                                                         \
+    X(3, 1, 2, 8, HARD_SWISH, true, 256)                                                                     \
+    X(3, 1, 2, 4, HARD_SWISH, true, 384)                                                                     \
+    X(3, 1, 4, 4, CLAMP, false, 256)                                                                         \
+    X(3, 1, 8, 4, CLAMP, false, 256)                                                                         \
+    X(3, 1, 8, 2, CLAMP, false, 384)                                                                         \
+    X(2, 1, 3, 8, CLAMP, false, 256)                                                                         \
+    X(2, 1, 3, 4, CLAMP, false, 384)                                                                         \
+    X(1, 2, 3, 4, CLAMP, false, 384)                                                                         \
+    X(2, 2, 4, 4, CLAMP, false, 256)
 
 // A band is 16 pixels of `expand` wide. These describe its input in shared memory.
 #define TFUSE_BAND_COLUMNS(stride) (14 / (stride))

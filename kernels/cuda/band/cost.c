@@ -3,9 +3,7 @@
 #include "kernels/cuda/band/band.h"
 
 static double activation_work(tfuse_activation activation, const tfuse_costs *k) {
-    return activation.kind == TFUSE_CLAMP  ? k->band_clamp
-           : activation.kind == TFUSE_SILU ? k->band_smooth
-                                           : k->band_hard;
+    return activation.kind == TFUSE_CLAMP ? k->band_clamp : k->band_hard;
 }
 
 static double band_work(const tfuse_layout *layout, const tfuse_costs *k) {
@@ -13,13 +11,12 @@ static double band_work(const tfuse_layout *layout, const tfuse_costs *k) {
     const bool dense = p->products[0].steps;
     const int rows = p->rows.value, matrices = dense ? rows : rows / p->depthwise.stride;
     const int expanded = TFUSE_BAND_EXPANDED_ROWS(p->depthwise.stride, rows) * (1 + dense);
-    const int units = p->products[1].steps ? p->output_bytes / 16 : 0;
+    const int units = p->output_bytes / 16;
     const double slice =
         k->band_slice +
         expanded * (p->expand.steps * k->band_step + activation_work(p->expand.activation, k)) +
         rows * (dense ? k->band_dense : k->band_filter / 2) +
-        matrices *
-            (activation_work(p->depthwise.activation, k) + (units ? units * k->band_unit : k->band_hidden));
+        matrices * (k->band_clamp + units * k->band_unit);
     const double ends = k->band_start +
                         p->patch.rows * tfuse_ceil_div(p->patch.row_bytes, 512) * k->band_copy +
                         matrices * units * (k->band_store + (layout->adds ? k->band_residual : 0));

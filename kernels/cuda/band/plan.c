@@ -4,16 +4,16 @@
 
 typedef struct {
     int steps, stride, units, rows;
-    tfuse_activation_kind expanded, filtered;
+    tfuse_activation_kind expanded;
     bool adds_expanded;
     int most_threads;
 } band_shape;
 
-#define SHAPE(steps, stride, units, rows, expanded, filtered, adds, threads)                                 \
-    {steps, stride, units, rows, TFUSE_##expanded, TFUSE_##filtered, adds, threads},
+#define SHAPE(steps, stride, units, rows, expanded, adds, threads)                                           \
+    {steps, stride, units, rows, TFUSE_##expanded, adds, threads},
 static const band_shape shapes[] = {TFUSE_BAND_SHAPES(SHAPE){TFUSE_STEM_STEPS, 2, TFUSE_DENSE_BAND_UNITS,
-                                                             TFUSE_DENSE_BAND_ROWS, TFUSE_CLAMP, TFUSE_CLAMP,
-                                                             false, TFUSE_DENSE_BAND_THREADS}};
+                                                             TFUSE_DENSE_BAND_ROWS, TFUSE_CLAMP, false,
+                                                             TFUSE_DENSE_BAND_THREADS}};
 enum { SHAPES = sizeof shapes / sizeof shapes[0], DENSE = SHAPES - 1 };
 
 extern const tfuse_fused_kernel tfuse_band_kernels[], tfuse_dense_band_kernel;
@@ -44,15 +44,16 @@ bool tfuse_band_knows(const tfuse_chain *chain, int shape) {
     const tfuse_stage *expand = &chain->expand, *second = second_stage(chain, shape),
                       *project = &chain->project;
     if (chain->lead.outputs || chain->norm.present || !expand->outputs || !second->outputs ||
-        (chain->widen.outputs && chain->depthwise.outputs) || project->groups > 1 || expand->groups > 1)
+        !project->outputs || (chain->widen.outputs && chain->depthwise.outputs) || project->groups > 1 ||
+        expand->groups > 1)
         return false;
     const bool stem = s->steps == TFUSE_STEM_STEPS;
     if (tfuse_stage_steps(expand) != s->steps ||
         !(stem ? has_window(expand, 3, 2, 2, 1) : has_window(expand, 1, 1, 1, 1)) ||
         !has_window(second, 3, 3, s->stride, s->stride))
         return false;
-    if (expand->activation.kind != s->expanded || second->activation.kind != s->filtered ||
-        s->units != (project->outputs ? tfuse_band_units(project->outputs) : 0))
+    if (expand->activation.kind != s->expanded || second->activation.kind != TFUSE_CLAMP ||
+        s->units != tfuse_band_units(project->outputs))
         return false;
     if (chain->adds_expanded != s->adds_expanded) return false;
     if (shape == DENSE) return tfuse_band_units(second->outputs) == s->units;
@@ -93,8 +94,7 @@ bool tfuse_band_lay_out(builder *b, int *most_threads) {
                                  .total_slices = slices};
     if (shape == DENSE)
         p->products[0] = (tfuse_product){second->weights, 9 * slices, .activation = second->activation};
-    if (own->units)
-        p->products[1] = (tfuse_product){chain->project.weights, slices, 1, 1, chain->project.activation};
+    p->products[1] = (tfuse_product){chain->project.weights, slices, 1, 1, chain->project.activation};
     for (int axis = 0; axis < 2; axis++) {
         p->patch.scale[axis] = own->stride * expand->window.stride[axis];
         p->patch.pad[axis] =
@@ -107,8 +107,7 @@ bool tfuse_band_lay_out(builder *b, int *most_threads) {
         reserve(b, (int64_t)b->warps * p->bands.buffers * p->patch.rows * p->patch.row_bytes);
     stage_weights(b, 0, expand, tfuse_product_bytes);
     stage_weights(b, 1, second, shape == DENSE ? tfuse_band_bytes : tfuse_depthwise_bytes);
-    if (own->units) stage_weights(b, 2, &chain->project, tfuse_band_bytes);
-    if (chain->squeeze.outputs) tfuse_lay_out_gate(b);
+    stage_weights(b, 2, &chain->project, tfuse_band_bytes);
     *most_threads = own->most_threads;
     return true;
 }

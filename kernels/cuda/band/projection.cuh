@@ -10,13 +10,13 @@
 template <int STRIDE> struct Outputs {
     int first, row_bytes, pitch, rows[2];
 
-    DEVICE Outputs(const tfuse_program &p, const Tile &tile, bool wanted = true)
+    DEVICE Outputs(const tfuse_program &p, const Tile &tile)
         : row_bytes(p.output.width * p.output.pitch), pitch(p.output.pitch) {
         const int x = (opaque(lane_index()) >> 2) * (2 / STRIDE);
         first = x * pitch;
         UNROLL
         for (int half = 0; half < 2; half++)
-            rows[half] = wanted && x + (STRIDE == 1 ? half : 0) < tile.columns ? tile.rows : 0;
+            rows[half] = x + (STRIDE == 1 ? half : 0) < tile.columns ? tile.rows : 0;
     }
 
     DEVICE bool has(int i, int half) const { return (STRIDE == 1 ? i : 2 * i + half) < rows[half]; }

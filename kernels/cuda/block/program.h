@@ -66,12 +66,13 @@ enum { TFUSE_STRIP = 7 };
 #define TFUSE_STRIP_INPUTS(size, stride) ((TFUSE_STRIP - 1) * (stride) + (size))
 #define TFUSE_STRIP_SLOTS(size, stride) (4 * (TFUSE_STRIP_INPUTS(size, stride) + 1))
 #define TFUSE_INVERTED_THREADS(size, stride) ((size) == 3 && (stride) == 1 ? 512 : 384)
-#define TFUSE_WHOLE_ROWS_THREADS(size) ((size) == 3 ? 512 : 384)
-enum { TFUSE_STREAM_THREADS = 512, TFUSE_STREAM_SLOTS = 4 }; // at most
+#define TFUSE_WHOLE_ROWS_THREADS(size, large_tiles) ((size) == 3 && !(large_tiles) ? 512 : 384)
+enum { TFUSE_STREAM_THREADS = 512 };
 
 // The pixels that a warpgroup of the planar kernel sums at once, and the most threads that leave room for
 // them.
 #define TFUSE_PLANAR_TILES(X) X(56, 512) X(112, 512) X(200, 384)
+enum { TFUSE_LARGE_TILE = 2 }; // the index of the last, which not every kernel has
 
 // The kernel for two products in a row takes up to this many channels, in multiples of 32. A chunk is the
 // weights of 64 hidden channels.
@@ -132,7 +133,7 @@ typedef struct {
     int rows;            // of outputs, in each
     tfuse_divisor pairs; // of channels
     int items;           // pairs times strips
-    int buffers;         // of expand weights, for each warpgroup; or the slots of a ring
+    int buffers;         // of expand weights, for each warpgroup
 } tfuse_bands;
 
 // Weights that a band or stream kernel copies to shared memory.
@@ -163,9 +164,11 @@ typedef struct {
     int staged;                   // where the weights are copied to first, or -1
     int staged_groups; // the first ones; fewer than `groups` only where the excite weights do not all fit
     tfuse_region source;
-    int group_bytes; // in the source, from one group's inputs to the next's; 0 if all read the same
-    bool windowed;   // the source is the patch, read through the table of pixels
-    bool swizzled;   // for wgmma: the source is in slabs, and not in planes
+    int group_bytes;      // in the source, from one group's inputs to the next's; 0 if all read the same
+    bool windowed;        // the source is the patch, read through the table of pixels
+    bool swizzled;        // for wgmma: the source is in slabs, and not in planes
+    int overwriting_item; // for wgmma: from this one on, which starts the last round, the sink covers the
+                          // source
     int tap_table;
     tfuse_region sink; // for the first of two products
 } tfuse_product;

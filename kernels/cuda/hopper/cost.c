@@ -1,6 +1,7 @@
 // A thread block is a row of phases. Each keeps the multiprocessor busy for some time, and takes some time
 // even with nothing else to do; neighbours fill each other's waits.
 #include "kernels/cuda/block/cost.h"
+#include "kernels/cuda/hopper/hopper.h"
 
 typedef struct {
     const tfuse_program *p;
@@ -106,6 +107,8 @@ static void add_whole_rows(tally *t) {
     t->input_bytes = (double)pixels * p->input.pitch;
     add_gather(t, t->input_bytes / 16, k->flat_copy_work);
     add_product(t, &p->products[0], pixels, false);
+    if (p->products[0].overwriting_item < p->products[0].warps_across.value)
+        t->alone += k->rows_overwrite_wait;
     add_phase(t, warp_items * each,
               tfuse_ceil_div(warp_items, t->warps) * (k->rows_start_wait + 4 * each * k->rows_serial_share),
               0);
@@ -140,27 +143,24 @@ static void add_mlp(tally *t, int turns) {
     add_phase(t, 0, k->mlp_start_wait / turns, streams ? 0 : bytes / turns);
 }
 
-// A band waits for its rows unless enough others are on their way.
 static void add_stream(tally *t) {
     const tfuse_program *p = t->p;
     const tfuse_costs *k = t->k;
     const tfuse_product *product = &p->products[1];
     const int stride = p->depthwise.stride, bands = p->bands.count.value;
     const int items = tfuse_ceil_div(p->bands.rows * p->columns.value, 64) * product->warps_across.value;
-    const double filter = k->stream_filter_share * filter_work(t) +
-                          p->bands.rows * stride * TFUSE_STRIP_INPUTS(3, stride) * k->stream_load_work;
+    const double filter = k->stream_filter_share * filter_work(t);
     const double item = product->steps * k->stream_step_work + k->stream_item_work;
     const double work =
         t->warps * k->stream_band_work + tfuse_ceil_div(p->bands.items, 32) * filter + items * item;
     const double wait = k->stream_band_wait +
                         k->stream_serial_share * (4 * filter + tfuse_ceil_div(4 * items, t->warps) * item);
     t->input_bytes = ((p->rows.value - 1) * stride + 3.0) * p->patch.row_bytes;
-    add_phase(t, k->stream_start_work * t->warps, k->stream_start_wait, p->stagings[0].bytes);
-    add_phase(t, bands * work, (bands + 1) * tfuse_longer(wait, k->stream_copy_wait / (p->bands.buffers - 1)),
-              t->input_bytes);
+    add_phase(t, 0, k->stream_start_wait, p->stagings[0].bytes);
+    add_phase(t, bands * work, (bands + 1) * wait, t->input_bytes);
 }
 
-static void add_block(tally *t, bool adds) {
+static void add_block(tally *t, const tfuse_layout *layout) {
     const tfuse_program *p = t->p;
     add_phase(t, t->warps * t->k->planar_start_work, t->k->planar_start_wait, 0);
     if (p->expand.steps) {
@@ -177,7 +177,8 @@ static void add_block(tally *t, bool adds) {
         else if (p->products[0].steps)
             add_product(t, &p->products[0], t->pixels, false);
     }
-    if (p->products[1].steps) add_product(t, &p->products[1], t->pixels, adds);
+    if (tfuse_moves_registers(layout)) t->warps -= 4;
+    if (p->products[1].steps) add_product(t, &p->products[1], t->pixels, layout->adds);
 }
 
 double tfuse_hopper_predict(const tfuse_layout *layout, int multiprocessors, int resident,
@@ -193,22 +194,25 @@ double tfuse_hopper_predict(const tfuse_layout *layout, int multiprocessors, int
     else if (streams)
         add_stream(&t);
     else
-        add_block(&t, layout->adds);
+        add_block(&t, layout);
     const double whole = k->planar_whole_waves / (1 + k->planar_whole_waves);
     const double waves = fmax(1, whole * tfuse_ceil_div(turns, resident) + (1 - whole) * turns / resident);
     const double busy = fmax(turns * t.work, waves * t.alone) +
-                        k->planar_neighbour_share * fmin(fmax(0, turns - waves) * t.work, waves * t.alone);
+                        (streams ? k->stream_neighbour_share : k->planar_neighbour_share) *
+                            fmin(fmax(0, turns - waves) * t.work, waves * t.alone);
 
     const double input = (double)p->batch * p->input.height * p->input.width * p->input.pitch;
     const double once = fmin(input, t.input_bytes * layout->blocks);
     const double bytes =
         once + (double)p->batch * p->output.height * p->output.width * p->output_bytes * (1 + layout->adds);
-    // Device memory is slower when the running tiles lie far apart.
-    const double spread = streams ? 1 + k->stream_spread_share * t.input_bytes / (t.input_bytes + 1e5) : 1;
+    // Thread blocks get unequal shares of the memory's speed, which only later ones can even out.
+    const double memory_byte =
+        streams ? k->stream_memory_byte * (1 + k->stream_tail_share / waves) : k->planar_memory_byte;
     const double memory =
-        bytes * (bytes > 30e6 ? spread * k->planar_memory_byte : k->planar_cached_byte) +
+        bytes * (bytes > 30e6 ? memory_byte : k->planar_cached_byte) +
         (t.input_bytes * layout->blocks - once) * k->planar_cached_byte * k->planar_reread_share;
-    return (k->planar_launch + tfuse_longer(busy, memory) +
-            (streams ? k->stream_memory_share : k->planar_serial_share / together) * fmin(busy, memory)) /
-           1000;
+    const double time =
+        streams ? fmax(busy, memory) + k->stream_memory_share * fmin(busy, memory)
+                : tfuse_longer(busy, memory) + k->planar_serial_share / together * fmin(busy, memory);
+    return (k->planar_launch + time) / 1000;
 }

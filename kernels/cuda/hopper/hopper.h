@@ -1,9 +1,12 @@
 // The host's side of the kernels that only Hopper runs. block/ calls these for the builds that need them.
 //
-// In their schedules, `warps` is a multiple of 4, `warp_tiles[1]` indexes TFUSE_PLANAR_TILES for every
-// product, and `parts` is the bands of a tile, whose columns are whole strips. Bit 0 of `staged` gives the
-// expand weights a second buffer, or copies the excite weights to shared memory. For the stream
-// kernel, `parts` is the rows of a band, and `staged` the slots of its ring beyond two.
+// In their schedules, `warps` is a multiple of 4, and `warp_tiles` index TFUSE_PLANAR_TILES. `parts` is the
+// bands of a tile, whose columns are whole strips; in the stream kernel it is the rows of a band. `staged` is
+// 0 or 1:
+//   planar      copies the excite weights to shared memory
+//   inverted    gives the expand weights a second buffer
+//   whole rows  lets the planes cover the input
+//   MLP         keeps all weights in shared memory
 #ifndef TFUSE_KERNELS_CUDA_HOPPER_HOPPER_H
 #define TFUSE_KERNELS_CUDA_HOPPER_HOPPER_H
 
@@ -24,6 +27,11 @@ bool tfuse_hopper_knows(const tfuse_chain *chain, int build);
 // The channels that the MLP kernel computes to take or give these.
 static inline int tfuse_mlp_channels(int channels) {
     return channels < TFUSE_MLP_LEAST ? TFUSE_MLP_LEAST : tfuse_ceil_div(channels, 32) * 32;
+}
+
+// Whether a separable block's last warpgroup hands its registers to the others after the filter.
+static inline bool tfuse_moves_registers(const tfuse_layout *layout) {
+    return layout->build == TFUSE_PLANAR && layout->warp_tile == TFUSE_LARGE_TILE && layout->threads == 512;
 }
 
 // ---- schedule.c

@@ -203,9 +203,9 @@ __global__ void __launch_bounds__(TFUSE_INVERTED_THREADS(SIZE, STRIDE), 1)
     }
     if (!PROJECTS) return;
     if (p.products[1].warp_pixels == 56)
-        PlanarProduct<56, Role::PROJECT>{p, warp}.run(pixel_count(p, tile), publish_planes);
+        PlanarProduct<56, Role::EARLY_PROJECT>{p, warp}.run(pixel_count(p, tile), publish_planes);
     else
-        PlanarProduct<112, Role::PROJECT>{p, warp}.run(pixel_count(p, tile), publish_planes);
+        PlanarProduct<112, Role::EARLY_PROJECT>{p, warp}.run(pixel_count(p, tile), publish_planes);
 }
 
 // Indexed by whether the size is 5, whether the stride is 2, and whether it projects.

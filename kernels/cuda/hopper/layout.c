@@ -5,7 +5,7 @@
 #define PLANAR_TILE(pixels, threads) {pixels, threads},
 static const struct { int pixels, most_threads; } planar_tiles[] = {TFUSE_PLANAR_TILES(PLANAR_TILE)};
 
-enum { SMALL_TILES = 2, PLANAR_TILES = sizeof planar_tiles / sizeof planar_tiles[0] };
+enum { PLANAR_TILES = sizeof planar_tiles / sizeof planar_tiles[0] };
 
 // As in any inverted residual whose windows all reach the map.
 static bool suits_whole_rows(const tfuse_chain *chain) {
@@ -44,7 +44,7 @@ static int steps_as(tfuse_stage stage, tfuse_weight_order packing) {
     return tfuse_hopper_steps(&stage);
 }
 
-// These come first in shared memory, which aligns them.
+// They must start at a multiple of 1024 bytes.
 static tfuse_region reserve_slabs(builder *b, int pixels, int steps) {
     return (tfuse_region){reserve(b, (int64_t)tfuse_ceil_div(steps, 4) * 128 * pixels), 128 * pixels};
 }
@@ -66,7 +66,7 @@ static bool describe_product(builder *b, int index, const tfuse_stage *stage, in
     product->steps = steps_as(*stage, TFUSE_AS_FRAGMENTS);
     product->total_groups = groups_of(stage->outputs);
     product->groups = tfuse_ceil_div(product->total_groups, index ? b->schedule->splits : 1);
-    product->activation = stage->activation;
+    product->activation = stage->activation, product->overwriting_item = INT_MAX / 2;
     product->warp_pixels = planar_tiles[planar_tile].pixels;
     product->warps_across = tfuse_divide_by(tfuse_ceil_div(product->groups, 4));
     return (int64_t)product->total_groups * (product->steps + 1) * TFUSE_FRAGMENT_BYTES < INT_MAX;
@@ -180,7 +180,7 @@ static bool lay_out_inverted(builder *b) {
     const tfuse_stage *expand = &b->chain->expand;
     const tfuse_schedule *s = b->schedule;
     tfuse_program *p = b->program;
-    if (s->images * s->parts * s->columns != 4 * TFUSE_STRIP || s->warp_tiles[1] >= SMALL_TILES ||
+    if (s->images * s->parts * s->columns != 4 * TFUSE_STRIP || s->warp_tiles[1] >= TFUSE_LARGE_TILE ||
         !lay_out_strips(b, expand->height, expand->width, 64))
         return false;
     const tfuse_sweep *sweep = &p->depthwise;
@@ -204,8 +204,11 @@ static bool lay_out_whole_rows(builder *b) {
     const tfuse_schedule *s = b->schedule;
     tfuse_program *p = b->program;
     tfuse_product *expand = &p->products[0], *project = &p->products[1];
-    if (s->images != 1 || s->columns != chain->depthwise.width || s->parts != 1 || s->staged ||
-        s->warp_tiles[0] >= SMALL_TILES || s->warp_tiles[1] >= SMALL_TILES ||
+    const tfuse_window *window = &chain->depthwise.window;
+    const bool large = s->warp_tiles[1] == TFUSE_LARGE_TILE;
+    if (s->images != 1 || s->columns != chain->depthwise.width || s->parts != 1 ||
+        s->warp_tiles[0] >= PLANAR_TILES || large != (s->warp_tiles[0] == TFUSE_LARGE_TILE) ||
+        (large && window->size[0] * window->stride[0] != 3) ||
         !describe_product(b, 0, &chain->expand, s->warp_tiles[0]) ||
         !describe_product(b, 1, &chain->project, s->warp_tiles[1]))
         return false;
@@ -225,9 +228,21 @@ static bool lay_out_whole_rows(builder *b) {
     const int inputs = whole_products(p->patch.rows * chain->width, s->warp_tiles[0]);
     p->table_pixels = whole_products(b->pixels, s->warp_tiles[1]);
     p->patch.units = tfuse_divide_by(2 * expand->steps);
+    p->hidden = expand->sink = project->source =
+        reserve_planes(b, inputs > p->table_pixels ? inputs : p->table_pixels, project->steps,
+                       strips == 1 || large ? 16 : 32);
+
+    // With `staged`, the input lies under the planes of the last round, whose sums wait for all to have read
+    // it.
+    const int64_t planes_end = b->shared_bytes;
+    if (s->staged) {
+        if (inputs > expand->warp_pixels) return false;
+        expand->overwriting_item = (expand->warps_across.value - 1) / (s->warps / 4) * (s->warps / 4);
+        b->shared_bytes = (int64_t)8 * expand->overwriting_item * p->hidden.pitch;
+    }
+    b->shared_bytes = (b->shared_bytes + 1023) / 1024 * 1024;
     expand->swizzled = true, expand->source = reserve_slabs(b, inputs, expand->steps);
-    p->hidden = expand->sink = project->source = reserve_planes(
-        b, inputs > p->table_pixels ? inputs : p->table_pixels, project->steps, strips == 1 ? 16 : 32);
+    if (b->shared_bytes < planes_end) b->shared_bytes = planes_end;
     p->pixel_table = reserve(b, (int64_t)4 * p->table_pixels);
     return true;
 }
@@ -239,12 +254,12 @@ static bool lay_out_stream(builder *b) {
     const tfuse_schedule *s = b->schedule;
     tfuse_program *p = b->program;
     const int strips = s->columns / TFUSE_STRIP, pairs = p->input.pitch / 4;
-    if (s->images != 1 || s->columns % TFUSE_STRIP || s->parts > s->rows || s->warp_tiles[1] ||
-        2 + s->staged > TFUSE_STREAM_SLOTS || (int64_t)pairs * strips > 32 * s->warps)
+    if (s->images != 1 || s->columns % TFUSE_STRIP || s->parts > s->rows || s->warp_tiles[1] || s->staged ||
+        (int64_t)pairs * strips > 32 * s->warps)
         return false;
     describe_sweep(b, chain->height, chain->width, strips);
     p->bands = (tfuse_bands){tfuse_divide_by(tfuse_ceil_div(s->rows, s->parts)), s->parts,
-                             tfuse_divide_by(pairs), pairs * strips, 2 + s->staged};
+                             tfuse_divide_by(pairs), pairs * strips};
 
     tfuse_stage stage = chain->project;
     stage.packing = TFUSE_AS_INPUT_CHUNKS;
@@ -267,9 +282,9 @@ static bool lay_out_stream(builder *b) {
         reserve_planes(b, 64 * tfuse_ceil_div(s->parts * s->columns, 64), 2 * steps, pairs <= 16 ? 32 : 16);
     p->patch.image_bytes = 2 * steps * p->hidden.pitch;
     p->patch.row_bytes = ((s->columns - 1) * stride + 3) * p->input.pitch;
-    p->rings = reserve(b, (int64_t)p->bands.buffers * stride * s->parts * p->patch.row_bytes);
+    p->rings = reserve(b, (int64_t)2 * stride * s->parts * p->patch.row_bytes);
     p->patch.region.offset = reserve(b, (int64_t)TFUSE_STRIP_INPUTS(3, stride) * p->input.pitch);
-    p->mbarriers = reserve(b, (int64_t)8 * p->bands.buffers);
+    p->mbarriers = reserve(b, 16);
     return true;
 }
 
@@ -284,7 +299,8 @@ bool tfuse_hopper_lay_out(builder *b, int *most_threads) {
     }
     if (s->staged > 1) return false;
     if (s->build == TFUSE_WHOLE_ROWS) {
-        *most_threads = TFUSE_WHOLE_ROWS_THREADS(chain->depthwise.window.size[0]);
+        *most_threads =
+            TFUSE_WHOLE_ROWS_THREADS(chain->depthwise.window.size[0], s->warp_tiles[1] == TFUSE_LARGE_TILE);
         return lay_out_whole_rows(b);
     }
     if (s->warp_tiles[0]) return false;
@@ -298,7 +314,8 @@ bool tfuse_hopper_lay_out(builder *b, int *most_threads) {
             TFUSE_INVERTED_THREADS(chain->depthwise.window.size[0], chain->depthwise.window.stride[0]);
         return lay_out_inverted(b);
     }
-    *most_threads = planar_tiles[s->warp_tiles[1]].most_threads;
+    *most_threads =
+        chain->depthwise.outputs && s->warps == 16 ? 512 : planar_tiles[s->warp_tiles[1]].most_threads;
     return chain->depthwise.outputs ? !s->staged && lay_out_strips(b, chain->height, chain->width, 16)
                                     : lay_out_dense(b);
 }

@@ -103,7 +103,13 @@ __global__ void __launch_bounds__(THREADS, 1) separable(const __grid_constant__ 
     clear_spare_planes(p.products[1], p.bands.pairs.value / 4);
     await_previous_kernel();
     filter_planes<STRIDE>(p, tile);
-    PlanarProduct<N, Role::PROJECT>{p, warp}.run(pixel_count(p, tile), publish_planes);
+    if constexpr (N == 200 && THREADS == 512) { // four warpgroups filter, and three have room for such sums
+        if (warp >= 12) return give_up_registers<32>(), publish_planes();
+        claim_registers<160>();
+        PlanarProduct<N, Role::PROJECT>{p, warp, 3}.run(pixel_count(p, tile), publish_planes);
+    } else {
+        PlanarProduct<N, Role::PROJECT>{p, warp}.run(pixel_count(p, tile), publish_planes);
+    }
 }
 
 template <int N, int THREADS>

@@ -44,13 +44,15 @@ DEVICE void write_output_table(const tfuse_program &p, const Tile &tile) {
     }
 }
 
-enum class Role { WIDEN, PROJECT, GATED_PROJECT };
+// An early product may read the output table before its planes are ready.
+enum class Role { WIDEN, PROJECT, EARLY_PROJECT, GATED_PROJECT };
 
-template <int N, Role ROLE> struct PlanarProduct {
-    static constexpr int AHEAD = 8; // steps of weights in registers
+// AHEAD is the steps of weights in registers.
+template <int N, Role ROLE, int AHEAD = 8> struct PlanarProduct {
+    static constexpr int RUN = AHEAD / 4; // steps from one wait to the next
 
     const tfuse_program &p;
-    const int warp;
+    const int warp, warpgroups = warpgroup_count();
     const tfuse_product &product = p.products[ROLE != Role::WIDEN];
     int group, pixel; // the first, of the warp
     bool real;        // the group exists
@@ -111,28 +113,48 @@ template <int N, Role ROLE> struct PlanarProduct {
         return fma_units(a, make_uint4(low, low, high, high), {});
     }
 
+    // One instruction must fit the registers that the kernel starts with.
+    DEVICE void start_step(uint4 a, uint64_t pixels) {
+        constexpr int FIRST = N > 112 ? 104 : N;
+        wgmma<FIRST>(reinterpret_cast<float(&)[FIRST / 2]>(sums), a, pixels, true);
+        if constexpr (N > FIRST)
+            wgmma<N - FIRST>(reinterpret_cast<float(&)[(N - FIRST) / 2]>(sums[FIRST / 2]), a,
+                             moved(pixels, FIRST * (product.swizzled ? 128 : 16)), true);
+    }
+
+    // Runs COUNT steps from one slot on, and refills their slots.
+    template <int COUNT> DEVICE void run_steps(int slot, int step, uint64_t &pixels) {
+        const int step_bytes = product.swizzled ? 32 : 2 * product.source.pitch,
+                  slab_bytes = product.swizzled ? product.source.pitch : 8 * product.source.pitch;
+        uint4 a[COUNT];
+        UNROLL
+        for (int i = 0; i < COUNT; i++) a[i] = gated(fragments[slot + i], step + i);
+        pin(sums);
+        begin_products();
+        UNROLL
+        for (int i = 0; i < COUNT; i++) start_step(a[i], moved(pixels, i * step_bytes));
+        end_products();
+        pixels = moved(pixels, (slot + COUNT) % 4 ? 2 * step_bytes : slab_bytes - slot % 4 * step_bytes);
+        wait_for_products();
+        pin(sums);
+        UNROLL
+        for (int i = 0; i < COUNT; i += 2) fetch(slot + i, step + i + AHEAD);
+    }
+
     DEVICE void multiply() {
-        const int source = shared_address(product.source.offset), pitch = product.source.pitch;
+        const int source = shared_address(product.source.offset);
         uint64_t pixels = product.swizzled ? describe_swizzled(source + 128 * pixel)
-                                           : describe_matrix(source + 16 * pixel, pitch, 128);
-        const int step_bytes = product.swizzled ? 32 : 2 * pitch,
-                  slab_bytes = product.swizzled ? pitch : 8 * pitch;
+                                           : describe_matrix(source + 16 * pixel, product.source.pitch, 128);
         NO_UNROLL
         for (int first = 0; first < product.steps; first += AHEAD) {
             UNROLL
-            for (int slot = 0; slot < AHEAD; slot += 2) {
+            for (int slot = 0; slot < AHEAD; slot += RUN) {
                 const int step = first + slot;
                 if (slot && step >= product.steps) break;
-                const uint4 even = gated(fragments[slot], step), odd = gated(fragments[slot + 1], step + 1);
-                pin(sums);
-                begin_products();
-                wgmma<N>(sums, even, pixels, true);
-                wgmma<N>(sums, odd, moved(pixels, step_bytes), true);
-                end_products();
-                pixels = moved(pixels, slot % 4 ? slab_bytes - 2 * step_bytes : 2 * step_bytes);
-                wait_for_products();
-                pin(sums);
-                fetch(slot, step + AHEAD);
+                if (RUN > 2 && step + RUN <= product.steps)
+                    run_steps<RUN>(slot, step, pixels);
+                else
+                    run_steps<2>(slot, step, pixels);
             }
         }
     }
@@ -159,17 +181,19 @@ template <int N, Role ROLE> struct PlanarProduct {
         const int64_t origin = output_offset(p, tile);
         int item = warp / 4;
         start(item, groups);
-        ready();
+        if (ROLE != Role::EARLY_PROJECT || item >= items) ready();
         NO_UNROLL
         while (item < items) {
             seed(origin);
+            if (ROLE == Role::EARLY_PROJECT && item < warpgroups) ready();
             multiply();
+            if (ROLE == Role::WIDEN && item >= product.overwriting_item) block_barrier();
             const int lane = lane_index(), table = own_table();
             const int sink = product.sink.offset + (2 * group + lane / 16) * product.sink.pitch + 16 * pixel +
                              32 * (lane % 4) + (lane & 12);
             char *output = opaque(p.output.data + (origin + channel_byte()));
             const bool stores = real && (ROLE == Role::WIDEN || channel_byte() < p.output_bytes);
-            item += warpgroup_count();
+            item += warpgroups;
             if (item < items) start(item, groups);
             if (!stores) continue;
             activate([&](int j, uint32_t left, uint32_t right) {
@@ -183,6 +207,9 @@ template <int N, Role ROLE> struct PlanarProduct {
                 if (offsets.y >= 0) store_word(output, offsets.y, right);
             });
         }
+        if (ROLE == Role::WIDEN && product.overwriting_item + warp / 4 >= items &&
+            product.overwriting_item < items)
+            block_barrier();
     }
 };
 

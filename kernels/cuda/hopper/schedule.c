@@ -108,9 +108,9 @@ static void search_whole_rows(search *q) {
         if (even_size(q->extent[1], *most) == s.rows) continue;
         s.rows = even_size(q->extent[1], *most);
         for (s.warps = 4; s.warps <= 16; s.warps += 4)
-            for (int tiles = 0; tiles < 4; tiles++) {
-                s.warp_tiles[0] = tiles / 2, s.warp_tiles[1] = tiles % 2;
-                try_schedule(q, s);
+            for (int tiles = 0; tiles < PLANAR_TILES * PLANAR_TILES; tiles++) {
+                s.warp_tiles[0] = tiles / PLANAR_TILES, s.warp_tiles[1] = tiles % PLANAR_TILES;
+                for (s.staged = 0; s.staged < 2; s.staged++) try_schedule(q, s);
             }
     }
 }
@@ -128,7 +128,7 @@ static void search_stream(search *q) {
             s.parts = pixels / s.columns;
             for (int tiles = 1; s.parts && tiles * s.parts <= q->extent[1]; tiles += (tiles + 2) / 3) {
                 s.rows = s.parts * tfuse_ceil_div(q->extent[1], tiles * s.parts);
-                for (s.staged = 0; 2 + s.staged <= TFUSE_STREAM_SLOTS; s.staged++) try_schedule(q, s);
+                try_schedule(q, s);
             }
         }
     }

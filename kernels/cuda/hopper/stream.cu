@@ -1,6 +1,6 @@
 // The stream kernel, for a separable block that is bound by memory. A thread block walks down its tile a band
 // at a time, with all weights on the chip. While it filters one band and projects the one before, the next
-// ones are on their way. Each thread keeps one strip of two channels from top to bottom, so no row is read
+// is on its way. Each thread keeps one strip of two channels from top to bottom, so no row is read
 // twice.
 #include "kernels/cuda/hopper/pixel_sums.cuh"
 #include "kernels/cuda/hopper/strip_filter.cuh"
@@ -17,34 +17,35 @@ template <int STRIDE> struct Stream {
     const int input_rows = LEAD_IN + STRIDE * tile.rows, band_inputs = STRIDE * p.bands.rows;
     Filter filter;
 
-    DEVICE int mbarrier_of(int slot) const { return shared_address(p.mbarriers + 8 * slot); }
+    // Bands take turns in two slots. More were timed to be slower.
+    DEVICE int mbarrier_of(int band) const { return shared_address(p.mbarriers + 8 * (band & 1)); }
     DEVICE int top() const { return tile.y * STRIDE - p.depthwise.pad[0]; }
 
     // For one thread. A row of the ring is a stretch of a row of the map, between the zeros of the padding.
-    DEVICE void copy_band(int band, int slot) const {
+    DEVICE void copy_band(int band) const {
         const int left = (tile.x * STRIDE - p.depthwise.pad[1]) * p.input.pitch,
                   map_row = p.input.width * p.input.pitch;
         const int skipped = max(-left, 0), bytes = min(p.patch.row_bytes, map_row - left) - skipped;
         const int first = LEAD_IN + band * band_inputs, begin = max(max(first, 0), -top()),
                   end = bytes > 0 ? min(min(first + band_inputs, input_rows), p.input.height - top()) : 0;
-        expect_bytes(mbarrier_of(slot), max(end - begin, 0) * bytes);
+        expect_bytes(mbarrier_of(band), max(end - begin, 0) * bytes);
         NO_UNROLL
         for (int row = begin; row < end; row++)
-            copy_bulk(
-                shared_address(p.rings + (slot * band_inputs + row - first) * p.patch.row_bytes + skipped),
-                p.input.data + (pixel_offset(p.input, tile.image, top() + row, 0) + left + skipped), bytes,
-                mbarrier_of(slot));
+            copy_bulk(shared_address(p.rings + ((band & 1) * band_inputs + row - first) * p.patch.row_bytes +
+                                     skipped),
+                      p.input.data + (pixel_offset(p.input, tile.image, top() + row, 0) + left + skipped),
+                      bytes, mbarrier_of(band));
     }
 
     DEVICE int planes_of(int band) const { return p.hidden.offset + (band & 1) * p.patch.image_bytes; }
 
-    DEVICE void filter_band(int band, int slot) {
+    DEVICE void filter_band(int band) {
         int strip = thread_index();
         const int pair = take_digit(strip, p.bands.pairs), x = TFUSE_STRIP * strip;
         if (x >= tile.columns) return;
         const int first = LEAD_IN + band * band_inputs, end = min(first + band_inputs, input_rows);
         int row = max(first, 0), to = planes_of(band) + pair / 4 * p.hidden.pitch + 4 * (pair % 4) + 16 * x;
-        int from = p.rings + (slot * band_inputs + row - first) * p.patch.row_bytes +
+        int from = p.rings + ((band & 1) * band_inputs + row - first) * p.patch.row_bytes +
                    STRIDE * x * p.input.pitch + 4 * pair;
         NO_UNROLL
         for (; row < end; row++, from += p.patch.row_bytes) {
@@ -120,7 +121,7 @@ template <int STRIDE> struct Stream {
         for (int byte = p.hidden.offset + 16 * thread_index(); byte < p.mbarriers;
              byte += 16 * thread_count())
             shared_at<uint4>(byte) = make_uint4(0, 0, 0, 0);
-        if (thread_index() < p.bands.buffers) start_mbarrier(mbarrier_of(thread_index()));
+        if (thread_index() < 2) start_mbarrier(mbarrier_of(thread_index()));
         int strip = thread_index();
         filter.start(p.depthwise, take_digit(strip, p.bands.pairs));
     }
@@ -128,29 +129,26 @@ template <int STRIDE> struct Stream {
     // The bands before 0 only take the lead-in. Half the warpgroups project first, so that the Tensor Cores
     // work beside the filter.
     DEVICE void run() {
-        const int slots = p.bands.buffers;
         const bool copies = thread_index() == 0;
-        int band = band_inputs < LEAD_IN ? -2 : -1, slot = 0, free_slot = slots - 1, parity = 0;
+        const int first = band_inputs < LEAD_IN ? -2 : -1;
         prepare();
         publish_planes();
         await_previous_kernel();
-        NO_UNROLL
-        for (int ahead = 0; copies && ahead < free_slot; ahead++) copy_band(band + ahead, ahead);
+        if (copies) copy_band(first);
         wait_for_copies();
         NO_UNROLL
-        for (; (band - 1) * p.bands.rows < tile.rows; band++) {
+        for (int band = first; (band - 1) * p.bands.rows < tile.rows; band++) {
             publish_planes();
-            if (copies) copy_band(band + slots - 1, free_slot);
+            if (copies) copy_band(band + 1);
             warp_barrier();
             NO_UNROLL
             for (int turn = 0; turn < 2; turn++) {
                 if ((turn + warp / 4) & 1)
-                    wait_for_phase(mbarrier_of(slot), parity), filter_band(band, slot), warp_barrier();
+                    wait_for_phase(mbarrier_of(band), (band - first) >> 1 & 1), filter_band(band),
+                        warp_barrier();
                 else if (band > 0)
                     project_band(band - 1);
             }
-            free_slot = slot++;
-            if (slot == slots) slot = 0, parity ^= 1;
         }
     }
 };

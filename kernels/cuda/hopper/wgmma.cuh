@@ -75,8 +75,6 @@ template <int N> DEVICE void wgmma(float (&d)[N / 2], uint64_t a, uint64_t b, bo
 #define NAMES_184 NAMES_176 ",%88,%89,%90,%91"
 #define OPERANDS_192 OPERANDS_184, FOUR_MORE(92)
 #define NAMES_192 NAMES_184 ",%92,%93,%94,%95"
-#define OPERANDS_200 OPERANDS_192, FOUR_MORE(96)
-#define NAMES_200 NAMES_192 ",%96,%97,%98,%99"
 // clang-format on
 
 // The numbers after N are those of the operands that follow d.
@@ -103,11 +101,11 @@ DEFINE_WGMMA(56, 28, 29, 30, 31, 32, 33)
 DEFINE_WGMMA(64, 32, 33, 34, 35, 36, 37)
 DEFINE_WGMMA(72, 36, 37, 38, 39, 40, 41)
 DEFINE_WGMMA(96, 48, 49, 50, 51, 52, 53)
+DEFINE_WGMMA(104, 52, 53, 54, 55, 56, 57)
 DEFINE_WGMMA(112, 56, 57, 58, 59, 60, 61)
 DEFINE_WGMMA(128, 64, 65, 66, 67, 68, 69)
 DEFINE_WGMMA(160, 80, 81, 82, 83, 84, 85)
 DEFINE_WGMMA(192, 96, 97, 98, 99, 100, 101)
-DEFINE_WGMMA(200, 100, 101, 102, 103, 104, 105)
 
 // Products start after the first of these, and the second makes one group of them.
 DEVICE void begin_products() {
@@ -141,6 +139,15 @@ DEVICE void warpgroup_barrier(int warpgroup) {
     if (warpgroup == 1) asm volatile("bar.sync 2,128;" ::: "memory");
     if (warpgroup == 2) asm volatile("bar.sync 3,128;" ::: "memory");
     if (warpgroup == 3) asm volatile("bar.sync 4,128;" ::: "memory");
+}
+
+// A whole warpgroup changes its registers per thread. A claim waits until others have given up enough.
+template <int COUNT> DEVICE void give_up_registers() {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT));
+}
+
+template <int COUNT> DEVICE void claim_registers() {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT));
 }
 
 // Both numbers are multiples of 16.

@@ -27,8 +27,9 @@ DEVICE void filter_in_place(const tfuse_program &p, const Tile &tile, Rows rows)
     const int own_pair = take_digit(strip, p.bands.pairs), x = TFUSE_STRIP * strip,
               left = x * STRIDE - sweep.pad[1];
     const int inputs_in_map = mask_within(left, Filter::COLUMNS, sweep.width), pairs = 8 * sweep.total_slices;
+    // The last warps take any extra round, since the first have the next product's sums to seed.
     NO_UNROLL
-    for (int first = warp_index() * p.bands.pairs.value; first < pairs;
+    for (int first = (thread_count() / 32 - 1 - warp_index()) * p.bands.pairs.value; first < pairs;
          first += thread_count() / 32 * p.bands.pairs.value) {
         const bool real = first + own_pair < pairs;
         const int pair = min(first + own_pair, pairs - 1),
@@ -58,24 +59,25 @@ DEVICE void filter_in_place(const tfuse_program &p, const Tile &tile, Rows rows)
     }
 }
 
-template <Role ROLE, class Ready>
+template <Role ROLE, bool LARGE, class Ready>
 DEVICE void run_product(const tfuse_program &p, int warp, int pixels, Ready ready) {
-    if (p.products[ROLE != Role::WIDEN].warp_pixels == 56)
-        PlanarProduct<56, ROLE>{p, warp}.run(pixels, ready);
+    if (LARGE)
+        PlanarProduct<200, ROLE>{p, warp}.run(pixels, ready);
+    else if (p.products[ROLE != Role::WIDEN].warp_pixels == 56)
+        PlanarProduct<56, ROLE, 16>{p, warp}.run(pixels, ready);
     else
         PlanarProduct<112, ROLE>{p, warp}.run(pixels, ready);
 }
 
-template <int SIZE, int STRIDE>
-__global__ void __launch_bounds__(TFUSE_WHOLE_ROWS_THREADS(SIZE), 1)
+template <int SIZE, int STRIDE, bool LARGE>
+__global__ void __launch_bounds__(TFUSE_WHOLE_ROWS_THREADS(SIZE, LARGE), 1)
     whole_rows(const __grid_constant__ tfuse_program p) {
     const int warp = warp_index();
     const Tile tile = own_tile(p);
     const Rows rows = own_rows(p, tile);
     const int pixels = (rows.end - rows.first) * p.input.width;
     write_output_table(p, tile);
-    clear_spare_planes(p.products[1], 2 * p.products[0].groups);
-    run_product<Role::WIDEN>(p, warp, pixels, [&] {
+    run_product<Role::WIDEN, LARGE>(p, warp, pixels, [&] {
         await_previous_kernel();
         gather_rows(p,
                     p.input.data + pixel_offset(p.input, tile.image,
@@ -85,13 +87,16 @@ __global__ void __launch_bounds__(TFUSE_WHOLE_ROWS_THREADS(SIZE), 1)
         publish_planes();
     });
     block_barrier();
+    clear_spare_planes(p.products[1], 2 * p.products[0].groups);
     filter_in_place<SIZE, STRIDE>(p, tile, rows);
-    run_product<Role::PROJECT>(p, warp, pixel_count(p, tile), publish_planes);
+    run_product<Role::EARLY_PROJECT, LARGE>(p, warp, pixel_count(p, tile), publish_planes);
 }
 
 } // namespace
 
-extern "C" const tfuse_fused_kernel tfuse_whole_rows_kernels[2][2];
-const tfuse_fused_kernel tfuse_whole_rows_kernels[2][2] = {
-    {kernel_calls<whole_rows<3, 1>>(), kernel_calls<whole_rows<3, 2>>()},
-    {kernel_calls<whole_rows<5, 1>>(), kernel_calls<whole_rows<5, 2>>()}};
+// Indexed by whether the size is 5, and whether the stride is 2. The last has the large tiles.
+extern "C" const tfuse_fused_kernel tfuse_whole_rows_kernels[5];
+const tfuse_fused_kernel tfuse_whole_rows_kernels[5] = {
+    kernel_calls<whole_rows<3, 1, false>>(), kernel_calls<whole_rows<3, 2, false>>(),
+    kernel_calls<whole_rows<5, 1, false>>(), kernel_calls<whole_rows<5, 2, false>>(),
+    kernel_calls<whole_rows<3, 1, true>>()};

@@ -50,6 +50,10 @@ inline void warpgroup_barrier(int /*warpgroup*/) {
     emulation::warpgroup_barrier();
 }
 
+template <int COUNT> void give_up_registers() {}
+
+template <int COUNT> void claim_registers() {}
+
 // Reads both ends, for the sanitizer to check them.
 inline void prefetch_span(const void *address, int bytes) {
     if (reinterpret_cast<uintptr_t>(address) % 16 || bytes % 16 || bytes <= 0)
