@@ -112,7 +112,7 @@ static double predict_cut(const tfuse_links *links, const tfuse_target *target, 
         piece *p = &known[first][piece_end(cut, first) - 1];
         p->first = first, p->end = piece_end(cut, first);
         if (p->microseconds == 0 || shares) predict(links, target, shares, p);
-        total += p->microseconds + (first ? CUT_MICROSECONDS : 0);
+        total += p->microseconds + (first && !target->scheduler ? CUT_MICROSECONDS : 0);
         *pieces++ = *p;
         tfuse_layout layout;
         const bool squeezes = !isinf(total) && links->links[p->end - 1].squeeze &&

@@ -47,6 +47,9 @@ float *sketch_evaluate(const tfuse_graph *graph, const float *input, size_t *cou
 // A context on one CPU thread that holds the only reference to a model of `graph`. NULL on failure.
 tfuse_context *sketch_context(tfuse_graph *graph, tfuse_options options);
 
+// Whether output 0 for three seeded images is within the bound for FP16 of sketch_evaluate's.
+bool sketch_matches_in_half(tfuse_context *context);
+
 bool sketch_has_gpu(void);
 
 #endif

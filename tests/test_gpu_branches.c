@@ -71,22 +71,6 @@ static bool plan_again(tfuse_context *context) {
 }
 
 // Three images: a full pass of two, and a smaller one.
-static bool matches_reference(tfuse_context *context) {
-    enum { IMAGES = 3 };
-    const size_t inputs = tfuse_info_values(&context->input), outputs = tfuse_info_values(context->outputs);
-    float *input = sketch_values(IMAGES * inputs, 1), *got = calloc(IMAGES * outputs, sizeof *got);
-    bool ok = tfuse_run(context, input, IMAGES, &got) == TFUSE_OK;
-    for (size_t image = 0, count = 0; ok && image < IMAGES; image++) {
-        float *want = sketch_evaluate(context->model->graph, input + image * inputs, &count);
-        const double error = relative_error(got + image * outputs, want, count);
-        ok = error <= 2e-3 || tfuse_fail(TFUSE_FAULT_NUMERIC, "image %zu is off by %g", image, error);
-        free(want);
-    }
-    free(got);
-    free(input);
-    return ok;
-}
-
 TEST(gpu_branches_are_right_under_any_tiling) {
     if (!case_has_gpu()) SKIP("no GPU");
     const char *wanted = getenv("TFUSE_TEST_ROUNDS");
@@ -96,7 +80,7 @@ TEST(gpu_branches_are_right_under_any_tiling) {
         seed = (uint64_t)round;
         tfuse_context *context =
             sketch_context(random_modules(), (tfuse_options){.device = TFUSE_DEVICE_CUDA, .batch = 2});
-        const bool ok = context && plan_again(context) && matches_reference(context);
+        const bool ok = context && plan_again(context) && sketch_matches_in_half(context);
         for (int i = 0; ok && i < context->plan.graph->node_count; i++)
             riders += context->plan.steps[i].riders, hosted += context->plan.steps[i].host != 0;
         tfuse_context_free(context);
@@ -116,7 +100,7 @@ TEST(gpu_inception_module_takes_three_launches) {
     concat.inputs[3] = sketch_pointwise(&s, sketch_node(&s, 0, pool), 13);
     tfuse_context *context = sketch_context(sketch_end(&s, sketch_node(&s, concat.inputs[0], concat)),
                                             (tfuse_options){.device = TFUSE_DEVICE_CUDA, .batch = 2});
-    const bool ok = context && matches_reference(context);
+    const bool ok = context && sketch_matches_in_half(context);
     int launches = 0;
     for (int i = 0; ok && i < context->plan.graph->node_count; i++)
         launches += context->plan.steps[i].launch_count;

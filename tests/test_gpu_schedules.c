@@ -59,7 +59,8 @@ static double choose_at_random(const tfuse_chain *chain, const tfuse_cuda_device
     if (!tfuse_chain_fits(chain, device)) return INFINITY;
     int extent[3];
     tfuse_chain_extent(chain, extent);
-    if ((only_bands || tfuse_chain_needs_bands(chain)) && draw_for_bands(chain, s)) return 1e-6;
+    if ((only_bands || tfuse_chain_needs_bands(chain)) && draw_for_bands(chain, s))
+        return only_bands ? 1e-6 : between(1, 200) / 1e3;
     int hopper_draws = between(0, 1) ? 500 : 0;
     for (tfuse_layout layout;;) {
         int *tile[3] = {&s->images, &s->rows, &s->columns};
@@ -275,6 +276,10 @@ TEST(gpu_first_blocks_are_right_under_any_schedule) {
     only_bands = true;
     check_random(first_block, 120);
     only_bands = false;
+}
+
+TEST(gpu_first_blocks_are_right_under_any_cut) {
+    check_random(first_block, 60);
 }
 
 TEST(gpu_separable_blocks_are_right_under_any_schedule) {

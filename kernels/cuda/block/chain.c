@@ -19,6 +19,11 @@ static bool is_pointwise(const tfuse_stage *stage, int height, int width) {
            stage->height == height && stage->width == width;
 }
 
+// A product that reads another stage's output on the chip has no window. Either may be absent.
+static bool follows(const tfuse_stage *product, const tfuse_stage *before) {
+    return !product->outputs || !before->outputs || is_pointwise(product, before->height, before->width);
+}
+
 // One unit a pixel and two pixels a row, so that a step of the product is a row of the window.
 static bool is_stem(const tfuse_stage *stage) {
     const tfuse_window *window = &stage->window;
@@ -42,6 +47,9 @@ bool tfuse_chain_is_known(const tfuse_chain *chain) {
     const tfuse_activation_kind gate = chain->excite.activation.kind;
     if (chain->excite.outputs && gate != TFUSE_SIGMOID && gate != TFUSE_HARD_SIGMOID) return false;
     if (chain->widen.outputs && chain->widen.groups != 1) return false;
+    if (!follows(&chain->project, &chain->widen) ||
+        !follows(tfuse_chain_first_product(chain), &chain->depthwise))
+        return false;
     if (!chain->depthwise.outputs)
         return !chain->lead.outputs && (!chain->expand.outputs || is_stem(&chain->expand)) &&
                !chain->norm.present;
