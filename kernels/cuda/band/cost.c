@@ -38,7 +38,7 @@ double tfuse_band_predict(const tfuse_layout *layout, int multiprocessors, int r
                            k->band_staged_byte;
     const double bytes = (double)p->batch * ((double)p->input.height * p->input.width * p->input.pitch +
                                              (double)p->output.height * p->output.width * p->output_bytes);
-    const double memory = bytes * (bytes > 30e6 ? k->band_memory_byte : k->band_cached_byte);
+    const double memory = bytes * (bytes > TFUSE_CACHED_BYTES ? k->band_memory_byte : k->band_cached_byte);
     return (k->band_launch + staging +
             tfuse_longer(tfuse_longer(tfuse_ceil_div(turns, 4) * work, alone), memory)) /
            1000;

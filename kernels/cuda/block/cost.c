@@ -198,7 +198,7 @@ static double memory_time(const tfuse_layout *layout, int running, const tfuse_c
         const int passes = tfuse_ceil_div(p->depthwise.slices, p->depthwise.slice_warps.value);
         bytes += input * k->evicted_share * passes * full * full / (1 + full * full);
     }
-    return bytes * (bytes > 30e6 ? k->memory_byte : k->cached_byte);
+    return bytes * (bytes > TFUSE_CACHED_BYTES ? k->memory_byte : k->cached_byte);
 }
 
 double tfuse_predict_microseconds(const tfuse_layout *layout, const tfuse_cuda_device *device,

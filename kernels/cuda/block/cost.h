@@ -99,6 +99,8 @@
 #define TFUSE_COST_FIELD(name, value) double name;
 #define TFUSE_COST_VALUE(name, value) .name = (value),
 
+enum { TFUSE_CACHED_BYTES = 30000000 }; // of a launch's tensors, that stay in L2
+
 typedef struct {
     TFUSE_COSTS(TFUSE_COST_FIELD)
     TFUSE_HOPPER_COSTS(TFUSE_COST_FIELD)

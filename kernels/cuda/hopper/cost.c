@@ -209,7 +209,7 @@ double tfuse_hopper_predict(const tfuse_layout *layout, int multiprocessors, int
     const double memory_byte =
         streams ? k->stream_memory_byte * (1 + k->stream_tail_share / waves) : k->planar_memory_byte;
     const double memory =
-        bytes * (bytes > 30e6 ? memory_byte : k->planar_cached_byte) +
+        bytes * (bytes > TFUSE_CACHED_BYTES ? memory_byte : k->planar_cached_byte) +
         (t.input_bytes * layout->blocks - once) * k->planar_cached_byte * k->planar_reread_share;
     const double time =
         streams ? fmax(busy, memory) + k->stream_memory_share * fmin(busy, memory)

@@ -1,4 +1,5 @@
 // These kernels have few schedules, so the search tries them all.
+#include "kernels/cuda/block/cost.h"
 #include "kernels/cuda/hopper/hopper.h"
 
 #define PIXELS_OF(pixels, threads) pixels,
@@ -119,6 +120,11 @@ static void search_whole_rows(search *q) {
 static void search_stream(search *q) {
     const int across = tfuse_ceil_div(q->extent[2], TFUSE_STRIP),
               pairs = 4 * tfuse_ceil_div(q->chain->depthwise.outputs, TFUSE_UNIT);
+    const tfuse_chain *chain = q->chain;
+    const double values = (double)chain->height * chain->width * chain->depthwise.inputs +
+                          (double)q->extent[1] * q->extent[2] * chain->project.outputs;
+    if (2 * values * chain->batch < TFUSE_CACHED_BYTES)
+        return; // it starts slowly, and then has nothing to gain
     tfuse_schedule s = {1, .splits = 1, .build = TFUSE_STREAM};
     for (int strips = TFUSE_STREAM_THREADS / pairs; strips >= 2; strips /= 2) {
         if (TFUSE_STRIP * even_size(across, strips) == s.columns) continue;

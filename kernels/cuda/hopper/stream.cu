@@ -138,16 +138,19 @@ template <int STRIDE> struct Stream {
         wait_for_copies();
         NO_UNROLL
         for (int band = first; (band - 1) * p.bands.rows < tile.rows; band++) {
-            publish_planes();
+            block_barrier();
             if (copies) copy_band(band + 1);
             warp_barrier();
             NO_UNROLL
             for (int turn = 0; turn < 2; turn++) {
-                if ((turn + warp / 4) & 1)
-                    wait_for_phase(mbarrier_of(band), (band - first) >> 1 & 1), filter_band(band),
-                        warp_barrier();
-                else if (band > 0)
+                if ((turn + warp / 4) & 1) {
+                    wait_for_phase(mbarrier_of(band), (band - first) >> 1 & 1);
+                    filter_band(band);
+                    publish_shared(); // after the product, this would wait for its stores
+                    warp_barrier();
+                } else if (band > 0) {
                     project_band(band - 1);
+                }
             }
         }
     }

@@ -46,12 +46,15 @@ DEVICE void filter_in_place(const tfuse_program &p, const Tile &tile, Rows rows)
         };
         Filter filter;
         filter.start(sweep, pair);
+        uint32_t loaded[Filter::COLUMNS] = {};
         NO_UNROLL
         for (int row = rows.first; row < rows.end; row++, from += 16 * sweep.width) {
             typename Filter::Inputs inputs;
             UNROLL
-            for (int i = 0; i < Filter::COLUMNS; i++)
-                inputs[i] = unpack_halves(inputs_in_map >> i & 1 ? shared_at<uint32_t>(from + 16 * i) : 0);
+            for (int i = 0; i < Filter::COLUMNS; i++) {
+                if (inputs_in_map >> i & 1) loaded[i] = shared_at<uint32_t>(from + 16 * i);
+                inputs[i] = unpack_halves(loaded[i]);
+            }
             warp_barrier();
             filter.take(row, tile.rows, inputs, finish);
         }
