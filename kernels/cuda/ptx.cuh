@@ -1,5 +1,5 @@
 // Thin names for the PTX instructions that the kernels use, and for launching. The tests' host emulation
-// replaces this one file.
+// replaces this file.
 #pragma once
 
 #include "kernels/cuda/runtime.h"

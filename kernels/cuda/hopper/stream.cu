@@ -1,7 +1,6 @@
 // The stream kernel, for a separable block that is bound by memory. A thread block walks down its tile a band
 // at a time, with all weights on the chip. While it filters one band and projects the one before, the next
-// is on its way. Each thread keeps one strip of two channels from top to bottom, so no row is read
-// twice.
+// is on its way. Each thread keeps one strip of two channels from top to bottom, and reads each row once.
 #include "kernels/cuda/hopper/pixel_sums.cuh"
 #include "kernels/cuda/hopper/strip_filter.cuh"
 
