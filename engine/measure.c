@@ -90,16 +90,17 @@ static bool put_times(benchmark *b, double microseconds, cJSON *root) {
            put_rounded(root, "end_to_end_us", whole) && put_rounded(root, "end_to_end_p99_us", whole_p99);
 }
 
+typedef struct {
+    double macs, bytes; // in a microsecond
+} ceilings;
+
 // A launch's floor is its arithmetic or its memory traffic at the device's ceiling, whichever is longer.
-static bool put_launch(const tfuse_context *context, const tfuse_step *step, int index, double time,
-                       cJSON *object) {
+static bool put_launch(ceilings peak, const tfuse_step *step, int index, double time, cJSON *object) {
     const tfuse_launch *launch = &step->launches[index];
-    double macs = 0, bytes = 0;
-    context->backend->ceilings(context->device, &macs, &bytes);
     return tfuse_json_put_string(object, "layer", step->node->name) && tfuse_report_launch(launch, object) &&
            put_rounded(object, "us", time) &&
-           (macs <= 0 || bytes <= 0 ||
-            put_rounded(object, "floor_us", fmax(launch->macs / macs, launch->bytes / bytes)));
+           (peak.macs <= 0 || peak.bytes <= 0 ||
+            put_rounded(object, "floor_us", fmax(launch->macs / peak.macs, launch->bytes / peak.bytes)));
 }
 
 static bool put_profile(const benchmark *b, cJSON *root) {
@@ -113,10 +114,12 @@ static bool put_profile(const benchmark *b, cJSON *root) {
     bool ok = times && launches;
     for (int r = 0; ok && r < rounds; r++)
         ok = context->backend->profile(context->device, times + (size_t)r * total);
+    ceilings peak = {0};
+    if (ok) context->backend->ceilings(context->device, &peak.macs, &peak.bytes); // the CPU times itself
     for (int i = 0; i < plan->graph->node_count; i++)
         for (int k = 0; ok && k < plan->steps[i].launch_count; k++, done++) {
             for (int r = 0; r < rounds; r++) b->samples[r] = times[(size_t)r * total + done];
-            ok = put_launch(context, &plan->steps[i], k, percentile(b->samples, rounds, 0.5),
+            ok = put_launch(peak, &plan->steps[i], k, percentile(b->samples, rounds, 0.5),
                             tfuse_json_put_object(launches, NULL));
         }
     free(times);
