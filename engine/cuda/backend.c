@@ -42,7 +42,10 @@ static bool start(tfuse_device *device, const tfuse_options *options) {
     // The code decides, not the card: older code has no instruction to wait for the previous kernel.
     device->queue.dependent_launch =
         architecture >= DEPENDENT_LAUNCH_ARCHITECTURE && !(options->flags & TFUSE_NO_DEPENDENT_LAUNCH);
-    return tfuse_cuda_check(tfuse_cuda_stream_create(&device->queue.stream));
+    return tfuse_cuda_check(tfuse_cuda_stream_create(&device->queue.stream)) &&
+           tfuse_cuda_check(
+               tfuse_cuda_allocate(gpu->index, 2 * sizeof(unsigned), (void **)&device->queue.arrivals)) &&
+           tfuse_cuda_check(tfuse_cuda_clear(gpu->index, device->queue.arrivals, 2 * sizeof(unsigned)));
 }
 
 static void end_preparation(tfuse_device *device) {
@@ -68,6 +71,7 @@ static void close_cuda(tfuse_device *device) {
         }
         tfuse_cuda_graph_destroy(device->whole_graph);
         tfuse_cuda_release(device->gpu.index, device->landing);
+        tfuse_cuda_release(device->gpu.index, device->queue.arrivals);
         tfuse_cuda_release(device->gpu.index, device->blas.workspace);
         tfuse_cuda_release_pinned(device->staged_input);
         tfuse_cuda_release_pinned(device->staged_outputs);

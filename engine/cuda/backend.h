@@ -33,7 +33,7 @@ struct tfuse_device {
 // Where a track's launches go.
 static inline tfuse_cuda_queue tfuse_cuda_track(const tfuse_device *device, int track) {
     return (tfuse_cuda_queue){track ? device->second_stream : device->queue.stream,
-                              device->queue.dependent_launch, track};
+                              device->queue.dependent_launch, track, device->queue.arrivals + track};
 }
 
 // Launches the plan on a track's share of a full batch.

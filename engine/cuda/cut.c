@@ -13,6 +13,12 @@
 // The cost model is fitted to launches that repeat. Among other kernels, each takes about this much longer.
 static const double COLD_MICROSECONDS = 0.8;
 
+// What a launch of legs takes beyond them, and each leg beyond its time alone.
+static const double JOINING_MICROSECONDS = 4, HANDOVER_MICROSECONDS = 0.15;
+
+// Each position has four points, which these bits tell apart.
+enum { WITH_SHARES = 1, AFTER_LEG = 2, POINTS = 4 };
+
 // Networks repeat their blocks.
 typedef struct solved {
     struct solved *next;
@@ -20,7 +26,7 @@ typedef struct solved {
     tfuse_problem problem;
 } solved;
 
-// The cheapest way to a point. A position has two points: the second is for when a squeeze has left shares.
+// The cheapest way to a point.
 typedef struct {
     double microseconds;
     int from;
@@ -51,7 +57,7 @@ static tfuse_solution ask(const tfuse_target *target, const tfuse_family *family
     tfuse_stage *last = &problem->stages[problem->count - 1];
     const tfuse_activation activation = last->activation;
     tfuse_solution solution = {tfuse_search_family(family, problem, target->gpu, target->judge)};
-    if (isfinite(solution.choice.microseconds) || activation.kind == TFUSE_IDENTITY ||
+    if (isfinite(solution.choice.microseconds) || problem->is_leg || activation.kind == TFUSE_IDENTITY ||
         !strchr("pcdg", problem->form[problem->count - 1]) || last->output.type == TFUSE_BYTE)
         return solution;
     last->activation = (tfuse_activation){TFUSE_IDENTITY};
@@ -92,24 +98,24 @@ static tfuse_solution solve(planner *p, tfuse_problem *problem) {
     return best;
 }
 
-static bool lower(const planner *p, int first, int end, int shares, tfuse_problem *problem) {
+static bool lower(const planner *p, int first, int end, int shares, bool as_leg, tfuse_problem *problem) {
     return end <= p->network.plan->graph->node_count &&
-           end - first <= (p->target->fusion ? TFUSE_MOST_STAGES : 1) &&
-           tfuse_lower(&p->network, first, end, shares, problem);
+           end - first <= (p->target->fusion ? TFUSE_MOST_STAGES : !as_leg) &&
+           tfuse_lower(&p->network, first, end, shares, as_leg, problem);
 }
 
 // The searches take most of the time, and need no path.
-static void solve_from(planner *p, int first, int shares) {
+static void solve_from(planner *p, int first, int shares, bool as_leg) {
     tfuse_problem problem;
-    for (int end = first + 1; lower(p, first, end, shares, &problem); end++) {
+    for (int end = first + 1; lower(p, first, end, shares, as_leg, &problem); end++) {
         const int left = solve(p, &problem).choice.shares;
-        if (left) solve_from(p, end, left);
+        if (left) solve_from(p, end, left, as_leg);
     }
 }
 
-static void solve_ahead(const void *argument, int first, int thread) {
+static void solve_ahead(const void *argument, int task, int thread) {
     (void)thread;
-    solve_from((planner *)argument, first, 0);
+    solve_from((planner *)argument, task / 2, 0, task % 2);
 }
 
 // ---- Paths
@@ -120,48 +126,64 @@ static void relax(way *ways, int from, int to, double microseconds, const tfuse_
 }
 
 static int shares_at(const way *ways, int point) {
-    return point % 2 ? ways[point].last.choice.shares : 0;
+    return point & WITH_SHARES ? ways[point].last.choice.shares : 0;
 }
 
-// Fills in the ways to all points. The last even one is the end.
-static bool find_ways(planner *p, bool by_depth, way *ways) {
-    const int count = p->network.plan->graph->node_count;
-    if (!tfuse_network_sort(&p->network, by_depth)) return false;
-    if (p->pool) tfuse_cpu_pool_run(p->pool, count, solve_ahead, p);
-    for (int point = 0; point < 2 * count + 2; point++) ways[point] = (way){point ? INFINITY : 0};
-    for (int point = 0; point < 2 * count; point++) {
-        const int first = point / 2;
-        if (isinf(ways[point].microseconds)) continue;
-        if (point % 2 == 0)
-            relax(ways, point, point + 2, operator_microseconds(p, p->network.row[first]),
-                  &(tfuse_solution){0});
-        tfuse_problem problem;
-        for (int end = first + 1; lower(p, first, end, shares_at(ways, point), &problem); end++) {
-            const tfuse_solution solution = solve(p, &problem);
-            relax(ways, point, 2 * end + (problem.form[problem.count - 1] == 's'),
-                  solution.choice.microseconds + COLD_MICROSECONDS, &solution);
-        }
+static void relax_problems(planner *p, way *ways, int point, bool as_leg) {
+    const int first = point / POINTS;
+    const double extra = !as_leg             ? COLD_MICROSECONDS
+                         : point & AFTER_LEG ? HANDOVER_MICROSECONDS
+                                             : JOINING_MICROSECONDS;
+    tfuse_problem problem;
+    for (int end = first + 1; lower(p, first, end, shares_at(ways, point), as_leg, &problem); end++) {
+        const tfuse_solution solution = solve(p, &problem);
+        relax(ways, point,
+              POINTS * end + (as_leg ? AFTER_LEG : 0) + (solution.choice.shares ? WITH_SHARES : 0),
+              solution.choice.microseconds + extra, &solution);
     }
-    return isfinite(ways[2 * (size_t)count].microseconds) ||
-           tfuse_fail(TFUSE_FAULT_LIMIT, "a layer is too large for every GPU kernel");
+}
+
+// Fills in the ways to all points, and returns the end, or 0. Only a leg reads a leg's shares.
+static int find_ways(planner *p, bool by_depth, way *ways) {
+    const int count = p->network.plan->graph->node_count;
+    int end = POINTS * count;
+    if (!tfuse_network_sort(&p->network, by_depth)) return 0;
+    if (p->pool) tfuse_cpu_pool_run(p->pool, 2 * count, solve_ahead, p);
+    for (int point = 0; point < end + POINTS; point++) ways[point] = (way){point ? INFINITY : 0};
+    for (int point = 0; point < end; point++) {
+        const int first = point / POINTS, kind = point % POINTS;
+        if (isinf(ways[point].microseconds)) continue;
+        if (!(kind & WITH_SHARES))
+            relax(ways, point, POINTS * (first + 1), operator_microseconds(p, p->network.row[first]),
+                  &(tfuse_solution){0});
+        if (kind != (AFTER_LEG | WITH_SHARES)) relax_problems(p, ways, point, false);
+        if (kind != WITH_SHARES) relax_problems(p, ways, point, true);
+    }
+    if (ways[end + AFTER_LEG].microseconds < ways[end].microseconds) end += AFTER_LEG;
+    return isfinite(ways[end].microseconds)
+               ? end
+               : tfuse_fail(TFUSE_FAULT_LIMIT, "a layer is too large for every GPU kernel");
 }
 
 // Each launch runs through its tiles the other way than the one before, whose last are still in L2.
-static bool keep_problems(const planner *p, tfuse_plan *plan, const way *ways) {
+static bool keep_problems(const planner *p, tfuse_plan *plan, const way *ways, int end) {
     bool backwards = false;
-    for (int point = 2 * plan->graph->node_count; point; point = ways[point].from) {
-        const int from = ways[point].from, *row = &p->network.row[from / 2];
+    for (int point = end; point; point = ways[point].from) {
+        const int from = ways[point].from, *row = &p->network.row[from / POINTS];
+        const bool as_leg = point & AFTER_LEG;
         tfuse_problem problem;
         if (!ways[point].last.choice.family) continue;
-        tfuse_lower(&p->network, from / 2, point / 2, shares_at(ways, from), &problem);
-        if (point % 2)
-            tfuse_make_room_for_shares(&problem.stages[problem.count - 1].output, shares_at(ways, point));
+        tfuse_lower(&p->network, from / POINTS, point / POINTS, shares_at(ways, from), as_leg, &problem);
+        if (point & WITH_SHARES)
+            tfuse_make_room_for_shares(&problem.stages[problem.count - 1].output, shares_at(ways, point),
+                                       as_leg);
         for (int i = 0; i < problem.count; i++) {
             const tfuse_stage *stage = &problem.stages[i];
             plan->steps[row[i]].output = stage->output;
             plan->steps[row[i]].adds_in_place =
                 ways[point].last.choice.family->adds_in_place && stage->second.c && stage->sources[1] < 0;
         }
+        plan->steps[*row].joined = as_leg && (from & AFTER_LEG);
         if (!tfuse_cuda_keep_problem(&plan->steps[*row], &problem, &ways[point].last, backwards ^= true))
             return false;
     }
@@ -194,15 +216,16 @@ static bool put_in_order(const tfuse_network *network, tfuse_plan *plan, int *pl
 
 bool tfuse_cuda_cut(tfuse_plan *plan, const tfuse_target *target, tfuse_cpu_pool *pool, int *places,
                     int place_count) {
-    const size_t points = 2 * (size_t)plan->graph->node_count + 2;
+    const size_t points = POINTS * ((size_t)plan->graph->node_count + 1);
     planner p = {target, .pool = pool};
     way *ways = tfuse_allocate(2 * points, sizeof *ways);
-    bool ok = ways && tfuse_network_make(&p.network, plan) && find_ways(&p, false, ways) &&
-              find_ways(&p, true, ways + points);
-    const bool by_depth = ok && ways[2 * points - 2].microseconds < ways[points - 2].microseconds;
-    if (ok) plan->microseconds = ways[(1 + by_depth) * points - 2].microseconds;
+    int ends[2];
+    bool ok = ways && tfuse_network_make(&p.network, plan) && (ends[0] = find_ways(&p, false, ways)) &&
+              (ends[1] = find_ways(&p, true, ways + points));
+    const bool by_depth = ok && ways[points + ends[1]].microseconds < ways[ends[0]].microseconds;
+    if (ok) plan->microseconds = ways[by_depth * points + ends[by_depth]].microseconds;
     ok = ok && tfuse_network_sort(&p.network, by_depth) &&
-         keep_problems(&p, plan, ways + by_depth * points) &&
+         keep_problems(&p, plan, ways + by_depth * points, ends[by_depth]) &&
          put_in_order(&p.network, plan, places, place_count);
 
     for (solved *entry = p.known, *next; entry; entry = next) next = entry->next, free(entry);

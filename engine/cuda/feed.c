@@ -111,7 +111,7 @@ bool tfuse_cuda_enqueue(tfuse_device *device, const tfuse_feed *feed, float *con
     tfuse_cuda_visit visit;
     if (!tfuse_cuda_check(tfuse_cuda_enter(device->gpu.index, &visit))) return false;
     tfuse_cuda_range_begin("tfuse enqueue");
-    tfuse_cuda_queue queue = {stream, device->queue.dependent_launch};
+    tfuse_cuda_queue queue = {stream, device->queue.dependent_launch, 0, device->queue.arrivals};
     const tfuse_cuda_share all = {stream, 0, feed->count};
     bool ok = feed->tensor ? tfuse_cuda_convert_planes(device, all, feed->tensor)
                            : tfuse_cuda_convert_pictures(device, stream, feed);

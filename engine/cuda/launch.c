@@ -12,6 +12,7 @@ typedef struct {
     tfuse_problem problem;
     tfuse_solution solution;
     tfuse_activation apart;
+    int legs; // that follow in its launch
 
     // While it is being prepared.
     const tfuse_step *steps;
@@ -55,6 +56,7 @@ typedef struct {
     const struct packed *order;
     const tfuse_weight *weight, *bias;
     int shift; // of the first column within a pair of pixels, or -1 if the input is not narrow
+    const tfuse_scaling *norm;
 } packing;
 
 // [outputs][8][height][pairs], to free().
@@ -114,6 +116,27 @@ static bool fill(void *packed, const void *argument) {
     return ok;
 }
 
+// W (scale x + shift) + b is (W scale) x + (W shift + b).
+static bool fill_folded(void *packed, const void *argument) {
+    packing p = *(const packing *)argument;
+    const size_t outputs = p.weight->dims[0], inputs = p.weight->dims[1];
+    float *values = tfuse_allocate(outputs * (inputs + 1), sizeof *values);
+    if (!values) return false;
+    tfuse_weight weight = *p.weight, bias = {.rank = 1, .count = outputs, .data = values + outputs * inputs};
+    for (size_t output = 0; output < outputs; output++) {
+        double sum = p.bias ? p.bias->data[output] : 0;
+        for (size_t k = 0, i = output * inputs; k < inputs; k++, i++) {
+            values[i] = weight.data[i] * p.norm->scale->data[k];
+            if (p.norm->shift) sum += (double)weight.data[i] * p.norm->shift->data[k];
+        }
+        bias.data[output] = (float)sum;
+    }
+    weight.data = values, p.weight = &weight, p.bias = &bias;
+    const bool ok = fits_half(&weight) && fill(packed, &p);
+    free(values);
+    return ok;
+}
+
 // A squeeze stage applies the weights of the layer after it.
 static const void *pack_anew(const state *s, const struct packed *order) {
     const ptrdiff_t index = order->stage - s->problem.stages;
@@ -124,13 +147,17 @@ static const void *pack_anew(const state *s, const struct packed *order) {
                               : (packing){order, conv->weight, conv->bias, -1};
     if (step->inputs->pitch == TFUSE_NARROW_PITCH)
         p.shift = tfuse_window_resolve(conv->window, conv->same, step->inputs->h, step->inputs->w).pad[1] % 2;
+    if (order->packer->folds_norm) p.norm = &step[-1].node->scaling;
     char layout[96];
     snprintf(layout, sizeof layout, "%p %d %d %d %d", (const void *)order->packer, order->variant,
              order->stage->activation.kind, order->stage->input.type, p.shift);
     tfuse_target own = *s->target;
     own.preparing = s->index + (int)(step - s->steps);
     return own.pack(&own, p.weight, layout, order->packer->bytes(order->stage, order->variant),
-                    order->stage->input.type == TFUSE_BYTE ? fill_integers : fill, &p);
+                    order->stage->input.type == TFUSE_BYTE ? fill_integers
+                    : p.norm                               ? fill_folded
+                                                           : fill,
+                    &p);
 }
 
 static const void *pack(tfuse_binding *b, const tfuse_stage *stage, const tfuse_packer *packer, int variant) {
@@ -161,9 +188,10 @@ static bool moves(tfuse_tensor *value, const tfuse_tensor *place) {
     return moved;
 }
 
-static bool run(const tfuse_step *steps, const tfuse_runner *runner) {
+static bool refresh(const tfuse_step *steps, int images) {
     state *s = steps->state;
-    bool stale = s->binding.images != steps->output.n;
+    bool stale =
+        s->binding.images != images || (s->binding.scratch_bytes && s->binding.scratch != steps->scratch);
     for (int i = 0; i < s->problem.count; i++) {
         tfuse_stage *stage = &s->problem.stages[i];
         const int first = !stage->input.pitch && steps[i].inputs->pitch; // lower.c has swapped them
@@ -171,8 +199,19 @@ static bool run(const tfuse_step *steps, const tfuse_runner *runner) {
         stale |= moves(&stage->second, &steps[i].inputs[!first]);
         stale |= moves(&stage->output, &steps[i].output);
     }
-    s->binding.images = steps->output.n;
+    s->binding.images = images, s->binding.scratch = steps->scratch;
     if (stale && !bind(s)) return s->binding.images = 0, false;
+    return true;
+}
+
+static bool run(const tfuse_step *steps, const tfuse_runner *runner) {
+    const state *s = steps->state;
+    const tfuse_step *leg = steps;
+    for (int i = 0; i <= s->legs; i++, leg += leg->stages) {
+        if (!refresh(leg, steps->output.n)) return false;
+        if (i < s->legs)
+            ((state *)leg->state)->binding.call.next = &tfuse_cuda_binding(leg + leg->stages)->call;
+    }
     return tfuse_cuda_check(s->binding.kernel->launch(&s->binding.call, runner->queue));
 }
 
@@ -231,11 +270,23 @@ void tfuse_cuda_pack_ahead(tfuse_plan *plan, const tfuse_target *target, tfuse_c
     tfuse_cpu_pool_run(pool, plan->graph->node_count, pack_step, plan->steps);
 }
 
+static void join(const tfuse_step *step) {
+    const tfuse_problem *problem = tfuse_cuda_binding(step)->problem;
+    while (!step->stages || step->joined) step--;
+    state *first = step->state;
+    tfuse_launch *launch = (tfuse_launch *)step->launches;
+    launch->macs += tfuse_problem_macs(problem), launch->bytes += tfuse_problem_bytes(problem);
+    snprintf(launch->kernel, sizeof launch->kernel, "%s of %d legs", first->solution.choice.family->name,
+             ++first->legs + 1);
+}
+
 bool tfuse_cuda_prepare_problem(tfuse_step *step, const tfuse_target *target) {
     state *s = start(step, target);
     const tfuse_binding *b = &s->binding;
     s->index = target->preparing;
     if (!bind(s)) return false;
+    step->scratch_bytes = b->scratch_bytes;
+    if (step->joined) return join(step), true;
 
     tfuse_launch *launch = &step->launches[step->launch_count++];
     const bool integer = s->problem.stages->input.type == TFUSE_BYTE;

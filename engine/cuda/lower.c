@@ -5,8 +5,11 @@
 
 #include <string.h>
 
-void tfuse_make_room_for_shares(tfuse_tensor *output, int shares) {
-    output->type = TFUSE_FLOAT, output->pitch = 16 * tfuse_ceil_div(output->c, 16) * shares;
+void tfuse_make_room_for_shares(tfuse_tensor *output, int shares, bool of_leg) {
+    if (of_leg)
+        output->w = shares;
+    else
+        output->type = TFUSE_FLOAT, output->pitch = 16 * tfuse_ceil_div(output->c, 16) * shares;
 }
 
 // A narrow input is a map of half the width and 8 channels. launch.c pairs the weights to match.
@@ -46,17 +49,29 @@ static bool has_shape(const tfuse_tensor *a, const tfuse_tensor *b) {
     return a->h == b->h && a->w == b->w && a->c == b->c;
 }
 
+static bool can_leave_means(const tfuse_network *network, int index) {
+    const tfuse_node_facts *facts = &network->facts[index];
+    const tfuse_node *reader = network->plan->steps[facts->reader].node;
+    return facts->uses == 1 && facts->needed_until == facts->position + 1 && reader->inputs[0] == index &&
+           (reader->op == &tfuse_op_layer_norm ||
+            (reader->op == &tfuse_op_conv && tfuse_conv_is_pointwise(&reader->conv)));
+}
+
 // A stage's letter, or 0. The layers of a gate have theirs only in an unbroken row from the squeeze on.
-static char lower_step(const tfuse_network *network, int index, char before, tfuse_stage *stage) {
+static char lower_step(const tfuse_network *network, int index, char before, bool in_leg,
+                       tfuse_stage *stage) {
     const tfuse_node *node = network->plan->steps[index].node;
     const tfuse_node_facts *facts = &network->facts[index];
-    if (facts->gate == 's') {
+    if (in_leg && facts->gate == 'x') return 'x';
+    if (in_leg && node->op == &tfuse_op_global_pool && can_leave_means(network, index))
+        stage->groups = INT16_MAX;
+    if (!in_leg && facts->gate == 's') {
         const tfuse_node *product = network->plan->steps[facts->reader].node;
         stage->output.c = product->shape.c, stage->activation = product->conv.activation;
-        tfuse_make_room_for_shares(&stage->output, 1);
+        tfuse_make_room_for_shares(&stage->output, 1, false);
         return 's';
     }
-    if (facts->gate && before && strstr("stex", (char[]){before, facts->gate, 0})) {
+    if (!in_leg && facts->gate && before && strstr("stex", (char[]){before, facts->gate, 0})) {
         if (facts->gate != 'x') stage->activation = node->conv.activation;
         return facts->gate;
     }
@@ -72,10 +87,12 @@ static char lower_step(const tfuse_network *network, int index, char before, tfu
     return 'm';
 }
 
-bool tfuse_lower(const tfuse_network *network, int first, int end, int shares, tfuse_problem *problem) {
+bool tfuse_lower(const tfuse_network *network, int first, int end, int shares, bool as_leg,
+                 tfuse_problem *problem) {
     const tfuse_step *steps = network->plan->steps;
     int outside[2 * TFUSE_MOST_STAGES], outside_count = 0;
     memset(problem, 0, sizeof *problem);
+    problem->is_leg = as_leg;
     for (int i = 0; i < end - first; i++) {
         const int index = network->row[first + i];
         const tfuse_node *node = steps[index].node;
@@ -93,13 +110,14 @@ bool tfuse_lower(const tfuse_network *network, int first, int end, int shares, t
                 source < 0 ? steps[input].output : problem->stages[source].output;
         }
         stage->output = steps[index].output, stage->groups = 1, stage->window = tfuse_window_square(1, 1, 0);
-        if (!i && shares) stage->input.c = stage->output.c, tfuse_make_room_for_shares(&stage->input, shares);
+        if (!i && shares && !as_leg) stage->input.c = stage->output.c;
         problem->form[i] = lower_step(network, index,
                                       (char)(i        ? problem->form[i - 1]
                                              : shares ? 's'
                                                       : 0),
-                                      stage);
+                                      as_leg, stage);
         if (!problem->form[i]) return false;
+        if (!i && shares) tfuse_make_room_for_shares(&stage->input, shares, as_leg);
         if (network->facts[index].needed_until < end) stage->output.pitch = 0;
     }
     return true;

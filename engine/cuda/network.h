@@ -29,10 +29,11 @@ bool tfuse_network_sort(tfuse_network *network, bool by_depth);
 // ---- lower.c
 
 // Describes positions `first` to `end` - 1, or returns false if one of them is no stage. `shares` are those
-// that a squeeze stage left just before, or 0.
-bool tfuse_lower(const tfuse_network *network, int first, int end, int shares, tfuse_problem *problem);
+// that the stage before has left, or 0.
+bool tfuse_lower(const tfuse_network *network, int first, int end, int shares, bool as_leg,
+                 tfuse_problem *problem);
 
-// Gives the output of a squeeze stage room for its shares.
-void tfuse_make_room_for_shares(tfuse_tensor *output, int shares);
+// Gives the output of a squeeze stage, or of a leg's mean, room for its shares.
+void tfuse_make_room_for_shares(tfuse_tensor *output, int shares, bool of_leg);
 
 #endif

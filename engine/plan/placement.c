@@ -34,8 +34,9 @@ static void find_lifetimes(const tfuse_plan *plan, tfuse_buffer *outputs, tfuse_
         outputs[i] = (tfuse_buffer){step->whole == i ? output_bytes(step) / plan->tracks : 0, i, 0};
         scratch[i] = (tfuse_buffer){step->scratch_bytes / plan->tracks, i, i};
     }
-    for (int i = 0, time = 0; i < graph->node_count; i++) {
-        if (i == time + tfuse_step_span(&plan->steps[time])) time = i;
+    for (int i = 0, first = 0, time = 0; i < graph->node_count; i++) {
+        if (i == first + tfuse_step_span(&plan->steps[first])) first = i;
+        if (i == first && !plan->steps[i].joined) time = i;
         use(plan, outputs, i, time);
         for (int k = 0; k < graph->nodes[i].input_count; k++)
             use(plan, outputs, graph->nodes[i].inputs[k], time);

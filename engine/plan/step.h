@@ -74,6 +74,7 @@ struct tfuse_step {
     bool in_place;            // a slice or concat that those views leave nothing to do
     bool adds_in_place;       // the output may take the place of the residual
     int stages;               // GPU: its launches run a problem of so many steps, from this one on; or 0
+    bool joined;              // GPU: that problem runs in the launch of the one before it
 
     // Set by preparing.
     size_t scratch_bytes; // on a GPU, a run of half the batch or less uses only the first half

@@ -4,9 +4,11 @@
 #define PORTABLE(X) X(blas) X(plain) X(fused) X(direct) X(squeeze) X(band) X(integer)
 
 #ifdef TFUSE_HOPPER
-#define HOPPER(X)                                                                                            \
-    X(separable)                                                                                             \
-    X(planar) X(inverted) X(whole_rows) X(stream) X(gate) X(dense) X(chain) X(stem) X(grouped)
+// clang-format off
+#define HOPPER(X) \
+    X(separable) X(planar) X(inverted) X(whole_rows) X(stream) X(gate) X(dense) X(chain) X(stem) X(grouped) \
+    X(relay)
+// clang-format on
 #else
 #define HOPPER(X)
 #endif

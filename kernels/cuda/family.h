@@ -14,6 +14,7 @@ typedef struct {
     size_t (*bytes)(const tfuse_stage *stage, int variant);
     void (*pack)(const tfuse_stage *stage, int variant, const float *weights, const float *bias,
                  void *packed);
+    bool folds_norm; // the weights and the bias come with the scales and shifts of the stage before
 } tfuse_packer;
 
 // A problem under one configuration, ready to launch. During a search, no value has data and `pack` is NULL.
@@ -25,12 +26,14 @@ typedef struct tfuse_binding {
     const void *(*pack)(struct tfuse_binding *b, const tfuse_stage *stage, const tfuse_packer *packer,
                         int variant);
     struct tfuse_cuda_blas *blas;
+    char *scratch;
 
     // Set by `bind`, from zeros and a cluster of 1.
     const tfuse_kernel *kernel;
     tfuse_call call;
-    int tile[3], splits; // a thread block's images, rows and columns, and how many share their channels
-    int shares;          // that a squeeze stage leaves for each image
+    int tile[3], splits;  // a thread block's images, rows and columns, and how many share their channels
+    int shares;           // that a squeeze stage, or a leg's mean, leaves for each image
+    size_t scratch_bytes; // that it needs for the problem's batch, in equal parts for the images
 
     bool repeats; // for `cost`: the launch follows itself, as in the tuner's timings
 } tfuse_binding;
@@ -58,6 +61,7 @@ typedef struct {
     bool persistent; // its thread blocks stay for all their tiles, and leave no gaps for a second stream to
                      // fill
     bool adds_in_place; // a residual's value is read once, by the thread that later writes the sum
+    bool joins;         // it takes legs and nothing else, and launches a row of them at once
 } tfuse_family;
 
 // Returns the configuration's cost, or infinity if it does not fit.

@@ -8,10 +8,11 @@
 
 enum { TFUSE_ARGUMENT_BYTES = 4096 };
 
-typedef struct {
+typedef struct tfuse_call {
     int64_t blocks, shared_bytes;
     int threads, cluster;
-    void *arguments; // the kernel's own struct, aligned to 64 bytes
+    void *arguments;               // the kernel's own struct, aligned to 64 bytes
+    const struct tfuse_call *next; // of a leg: the one after it in the same launch, or NULL
 } tfuse_call;
 
 // tile/kernel.cuh makes one of a __global__ function. Both functions return 0 or an error code.

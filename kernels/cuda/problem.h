@@ -8,7 +8,7 @@
 
 #include <stdbool.h>
 
-enum { TFUSE_MOST_STAGES = 16 };
+enum { TFUSE_MOST_STAGES = 24 };
 
 // A value that only later stages of the problem read never reaches memory, and has a pitch of 0.
 typedef struct {
@@ -27,8 +27,12 @@ typedef struct {
 //   g  any other, of groups       v  mean of the map  x  its second input times the excite stage's gates
 //   q  rounding to levels
 // A convolution that reads bytes multiplies integers. Whatever writes bytes rounds last.
+//
+// A leg shares its launch with its neighbours. Its squeeze-excite is v, p, p and x, and may be cut anywhere.
+// Its v may leave the means of up to `groups` equal tiles, which the next leg reads as a row of pixels.
 typedef struct {
-    char form[TFUSE_MOST_STAGES + 4];
+    char form[TFUSE_MOST_STAGES + 3];
+    bool is_leg;
     int count;
     tfuse_stage stages[TFUSE_MOST_STAGES];
 } tfuse_problem;

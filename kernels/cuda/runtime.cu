@@ -17,6 +17,7 @@
 #endif
 
 static_assert(int(TFUSE_CUDA_OUT_OF_MEMORY) == int(cudaErrorMemoryAllocation));
+static_assert(int(TFUSE_CUDA_NOT_RESIDENT) == int(cudaErrorCooperativeLaunchTooLarge));
 
 namespace {
 
@@ -162,6 +163,9 @@ int tfuse_cuda_describe(int index, tfuse_cuda_device *device) {
     device->shared_per_block = static_cast<int>(facts.sharedMemPerBlockOptin);
     device->shared_per_multiprocessor = static_cast<int>(facts.sharedMemPerMultiprocessor);
     device->l2_bytes = facts.l2CacheSize;
+    int driver_version = 0;
+    cudaDriverGetVersion(&driver_version);
+    device->has_small_arguments = CUDART_VERSION < 12010 || driver_version < 12010;
     device->memory_bytes = facts.totalGlobalMem;
     device->megahertz = attribute(cudaDevAttrClockRate, index) / 1e3;
     double transfers = 2 * (attribute(cudaDevAttrMemoryClockRate, index) / 1e3); // on both edges of the clock

@@ -11,7 +11,8 @@ extern "C" {
 #endif
 
 enum {
-    TFUSE_CUDA_OUT_OF_MEMORY = 2, // CUDA's own code
+    TFUSE_CUDA_OUT_OF_MEMORY = 2,  // CUDA's own code
+    TFUSE_CUDA_NOT_RESIDENT = 720, // its code for a cooperative launch that the device has no room for
     TFUSE_CUDA_NO_DRIVER = -1,
     TFUSE_CUDA_OLD_DRIVER = -2,
     TFUSE_CUDA_NO_BLAS = -3,
@@ -32,6 +33,8 @@ typedef struct tfuse_cuda_device {
     int multiprocessors;
     int shared_per_block, shared_per_multiprocessor; // bytes, the most that a kernel may ask for
     int l2_bytes;
+    bool
+        has_small_arguments; // a kernel takes at most 4 KB: the toolkit or the driver is older than CUDA 12.1
     size_t memory_bytes;
     double megahertz,
         bytes_per_microsecond; // the peak clock and memory bandwidth; a small card's where unknown
@@ -102,6 +105,7 @@ typedef struct tfuse_cuda_queue {
     void *stream;
     bool dependent_launch; // kernels may start early; set only where the loaded code has the matching wait
     int track;             // 0, or 1 for a context's second stream
+    unsigned *arrivals;    // a word of device memory, at first 0, at which a launch's thread blocks meet
 } tfuse_cuda_queue;
 
 int tfuse_cuda_stream_create(void **stream); // independent of the default stream

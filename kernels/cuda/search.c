@@ -17,13 +17,9 @@ struct tfuse_search {
 };
 
 bool tfuse_bind(tfuse_binding *b, const tfuse_choice *choice) {
-    *b = (tfuse_binding){b->problem,
-                         b->gpu,
-                         b->images,
-                         b->backwards,
-                         b->pack,
-                         b->blas,
-                         .call = {.cluster = 1, .arguments = b->call.arguments}};
+    *b = (tfuse_binding){
+        b->problem, b->gpu,  b->images,  b->backwards,
+        b->pack,    b->blas, b->scratch, .call = {.cluster = 1, .arguments = b->call.arguments}};
     return choice->family->bind(b, choice->configuration) && b->call.threads <= b->kernel->most_threads &&
            b->call.shared_bytes <= b->gpu->shared_per_block && b->call.blocks <= INT32_MAX;
 }
@@ -59,7 +55,7 @@ tfuse_choice tfuse_search_family(const tfuse_family *family, const tfuse_problem
     tfuse_search search = {
         {problem, gpu, problem->stages->output.n, .call.arguments = arguments}, judge, best};
     for (int i = 0; i < SEEDS; i++) search.seeds[i].choice = best;
-    family->candidates(problem, gpu, &search);
+    if (family->joins == problem->is_leg) family->candidates(problem, gpu, &search);
     for (struct seed *seed = search.seeds; seed < search.seeds + SEEDS; seed++) {
         search.improving = seed;
         for (double before = INFINITY; family->neighbours && seed->choice.microseconds < 0.995 * before;) {

@@ -126,6 +126,7 @@ int tfuse_cuda_describe(int index, tfuse_cuda_device *device) {
                emulation::SHARED_PER_BLOCK,
                emulation::SHARED_PER_MULTIPROCESSOR,
                50 << 20,
+               false,
                emulated.memory_bytes,
                1980,
                3352e3};

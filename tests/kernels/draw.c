@@ -55,7 +55,7 @@ static double judge_by_cost(const tfuse_binding *b, const tfuse_choice *choice) 
 
 case_target draw_favouring(const void *favourite, bool half) {
     favoured = favourite;
-    return (case_target){true, half, .judge = judge_by_cost, 1};
+    return (case_target){true, half, .judge = judge_by_cost, !(favoured && favoured->joins)};
 }
 
 // ---- Cases
@@ -149,9 +149,10 @@ static void first_block(char *text) {
         say(text, " project out=%d res=expanded", hidden);
         return;
     }
-    const int outputs = form == 1 || form == 5 ? ONE_OF(int, 29, 32)
-                        : stem                 ? ONE_OF(int, 7, 16, 32, 40, 64)
-                                               : ONE_OF(int, 20, 24);
+    const int outputs = form == 5   ? ONE_OF(int, 29, 32, 100, 128)
+                        : form == 1 ? ONE_OF(int, 29, 32)
+                        : stem      ? ONE_OF(int, 7, 16, 32, 40, 64)
+                                    : ONE_OF(int, 20, 24);
     say(text, " project out=%d %s", outputs, any_activation());
     if (between(0, 1)) say(text, " res");
 }

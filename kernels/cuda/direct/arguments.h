@@ -19,23 +19,34 @@ typedef struct {
     tfuse_warps warps;
 } tfuse_job;
 
+// A layer norm before the product. Its scales and shifts are in the weights, and the sums of the weights'
+// rows follow the biases.
+typedef struct {
+    float share, epsilon; // 1 / channels
+    int part_moments;
+} tfuse_folded_norm;
+
 typedef struct {
     tfuse_job job;
     tfuse_gate gate;
     tfuse_divisor across; // with a gate, a tile lies in one image, which has so many
+    tfuse_folded_norm norm;
 } tfuse_pointwise;
 
+enum { TFUSE_MOST_MEMBERS = 16 };
+
 typedef struct {
-    int ends[16]; // one more than each member's last thread block
+    int ends[TFUSE_MOST_MEMBERS]; // one more than each member's last thread block
     struct tfuse_member {
         tfuse_job job;
         int first_block;
         tfuse_divisor columns, rows;
         tfuse_taps taps;
-    } members[16];
+    } members[TFUSE_MOST_MEMBERS];
 } tfuse_bundle;
 
 TFUSE_KERNELS tfuse_averaging_kernel;                               // has the last warp tile
+TFUSE_KERNELS tfuse_norming_kernels[2];                             // have the second and the fourth
 TFUSE_KERNELS tfuse_pointwise_kernels[][2], tfuse_bundle_kernels[]; // by warp tile, and whether it has a gate
 
 #endif

@@ -27,13 +27,17 @@ static bool averages(const tfuse_problem *problem) {
     return problem->form[1] == 'v';
 }
 
+static bool norms(const tfuse_problem *problem) {
+    return problem->form[0] == 'n';
+}
+
 // A sum or a mean after a lone convolution is part of its job.
 static int members(const tfuse_problem *problem) {
     return problem->count - (problem->form[1] == 'a' || averages(problem));
 }
 
 static bool is_bundle(const tfuse_problem *problem) {
-    return !is_gated(problem) && (problem->form[0] != 'p' || members(problem) > 1);
+    return !is_gated(problem) && !norms(problem) && (problem->form[0] != 'p' || members(problem) > 1);
 }
 
 // A mask has 16 bits for a side of the window, and the sum may run 3 rows over. Divisions and offsets are 32
@@ -52,6 +56,9 @@ static bool suits_bundles(const tfuse_stage *stage) {
 
 static bool takes(const tfuse_problem *problem) {
     const tfuse_stage *sum = &problem->stages[1];
+    if (problem->count > TFUSE_MOST_MEMBERS) return false;
+    if (norms(problem))
+        return tfuse_is_chain(problem, "np") && !sum->second.c && sum->input.c % TFUSE_UNIT == 0;
     if (tfuse_has_form(problem, "pa ca"))
         return tfuse_suits_tiles(problem, 0) && tfuse_is_all(sum, TFUSE_HALF) &&
                sum->activation.kind == TFUSE_IDENTITY && !sum[-1].second.c && !sum[-1].output.pitch &&
@@ -84,17 +91,17 @@ static void offer_tiles(const tfuse_problem *problem, configuration c, bool all,
 }
 
 static void candidates(const tfuse_problem *problem, const tfuse_cuda_device *gpu, tfuse_search *search) {
-    static const configuration usual[] = {{.warps = 4, 0, 1},   {.warps = 8, 0, 4}, {.warps = 8, 0, 8},
-                                          {.warps = 8, 3, 1},   {.warps = 8, 3, 2}, {.warps = 12, 4, 1},
-                                          {.warps = 8, 5, 1},   {.warps = 8, 6, 1}, {.warps = 16, 0, 8, 1},
-                                          {.warps = 8, 3, 2, 1}};
+    static const configuration usual[] = {{.warps = 4, 0, 1},    {.warps = 8, 0, 4}, {.warps = 8, 0, 8},
+                                          {.warps = 8, 3, 1},    {.warps = 8, 3, 2}, {.warps = 12, 4, 1},
+                                          {.warps = 8, 5, 1},    {.warps = 8, 6, 1}, {.warps = 16, 0, 8, 1},
+                                          {.warps = 8, 3, 2, 1}, {.warps = 8, 1, 2}};
     (void)gpu;
     if (tfuse_is_chain(problem, "pv") && problem->stages->output.h * problem->stages->output.w <= 64)
         FOR_EACH (groups, 2, 4, 8, 16)
             FOR_EACH (parts, 1, 2, 4, 8)
                 tfuse_offer(search, &(configuration){64, groups, 1, WARP_TILES - 1, parts});
     for (size_t i = 0; i < sizeof usual / sizeof *usual && takes(problem); i++)
-        if ((is_gated(problem) || !usual[i].staged) &&
+        if ((is_gated(problem) || !usual[i].staged) && (norms(problem) || usual[i].warp_tile != 1) &&
             (!is_bundle(problem) || usual[i].warp_tile < BUNDLE_TILES))
             offer_tiles(problem, usual[i], true, search);
 }
@@ -116,6 +123,24 @@ static int length_of(const tfuse_stage *stage) {
     return tfuse_taps_of(stage) * tfuse_units(stage->input.c);
 }
 
+static size_t folded_bytes(const tfuse_stage *stage, int variant) {
+    return tfuse_warp_fragments.bytes(stage, variant);
+}
+
+// The sums are of the weights as they are rounded, or a large mean would not cancel.
+static void pack_folded(const tfuse_stage *stage, int variant, const float *weights, const float *bias,
+                        void *packed) {
+    const size_t record_bytes = folded_bytes(stage, variant) / tfuse_groups(stage->output.c);
+    tfuse_warp_fragments.pack(stage, variant, weights, bias, packed);
+    for (size_t output = 0; output < (size_t)stage->output.c; output++) {
+        double sum = 0;
+        for (int i = 0; i < stage->input.c; i++)
+            sum += tfuse_half_to_float(tfuse_scaled_half(stage, *weights++));
+        ((float *)((char *)packed + output / TFUSE_GROUP * record_bytes))[32 + output % TFUSE_GROUP] =
+            (float)sum;
+    }
+}
+
 // All but how many warps go down the pixels. `area` is the pixels that a thread block stays within.
 static bool lay_out_job(tfuse_binding *b, const configuration *c, const tfuse_stage *stage, int parts,
                         int area, tfuse_job *job) {
@@ -133,7 +158,10 @@ static bool lay_out_job(tfuse_binding *b, const configuration *c, const tfuse_st
                        b->images * stage->output.h * stage->output.w,
                        pixels,
                        tfuse_divide_by(splits)};
-    if (!tfuse_lay_out_matrix(b, stage, &tfuse_warp_fragments, TFUSE_BY_UNITS, splits, &job->matrix))
+    static const tfuse_packer folded = {folded_bytes, pack_folded, .folds_norm = true};
+    if (norms(b->problem)) job->input = tfuse_map_of(&stage[-1].input);
+    if (!tfuse_lay_out_matrix(b, stage, norms(b->problem) ? &folded : &tfuse_warp_fragments, TFUSE_BY_UNITS,
+                              splits, &job->matrix))
         return false;
     const int across = tfuse_ceil_div(job->matrix.groups, n);
     job->warps = (tfuse_warps){m, n, tfuse_divide_by(parts), tfuse_divide_by(across)};
@@ -156,7 +184,7 @@ static bool bind_bundle(tfuse_binding *b, const configuration *c) {
     int longest = 0;
     for (int i = 0; i < members(problem); i++)
         if (length_of(&problem->stages[i]) > longest) longest = length_of(&problem->stages[i]);
-    for (int i = 0; i < TFUSE_MOST_STAGES; p->ends[i++] = (int)b->call.blocks) {
+    for (int i = 0; i < TFUSE_MOST_MEMBERS; p->ends[i++] = (int)b->call.blocks) {
         if (i >= members(problem)) continue;
         const tfuse_stage *stage = &problem->stages[i];
         int parts = c->parts;
@@ -194,6 +222,12 @@ static bool bind(tfuse_binding *b, const void *chosen) {
     b->call.blocks = (int64_t)(by_image ? b->images : 1) * p->across.value * b->splits;
     b->kernel =
         averages(b->problem) ? &tfuse_averaging_kernel : &tfuse_pointwise_kernels[c->warp_tile][gated];
+    if (norms(b->problem)) {
+        p->norm = (tfuse_folded_norm){1 / (float)stage->input.c, stage[-1].epsilon,
+                                      tfuse_reserve(b, (int64_t)8 * b->call.threads)};
+        b->kernel = &tfuse_norming_kernels[c->warp_tile > 1];
+        return c->warp_tile == 1 || c->warp_tile == 3;
+    }
     if (!gated) return !by_image || (double)b->call.blocks * b->splits < 1 << 30;
 
     p->job.input = tfuse_map_of(&stage[-1].second), p->gate = tfuse_lay_out_gate(b, c->staged);
@@ -211,15 +245,16 @@ static tfuse_tally tally_job(const tfuse_binding *b, const tfuse_job *job, const
     const double weights = (double)job->matrix.groups * job->matrix.steps * TFUSE_FRAGMENT_BYTES;
     int tile = 0;
     while (warp_tiles[tile].tiles != m || warp_tiles[tile].groups != n) tile++;
-    tfuse_tally t = tfuse_tally_grid(b, NULL, FITTED(174) + bundled * m * FITTED(33.8));
+    tfuse_tally t = tfuse_tally_grid(b, NULL, FITTED(169) + bundled * m * FITTED(36.8));
     if (gated) tfuse_add_gate(&t, &((const tfuse_pointwise *)b->call.arguments)->gate);
     tfuse_item item = {
-        FITTED(254) + strides * (m * (FITTED(66.9) + 8 * gated) + 2 * n + bundled * FITTED(30.6)),
-        4.0 * strides * m * n, .lines = strides * (m * FITTED(24) + n * FITTED(0)),
-        .trips = FITTED(0.913) + tfuse_ceil_div(strides, warp_tiles[tile].depth) * FITTED(0.792),
+        norms(b->problem) * m * (FITTED(135) + strides * FITTED(37.6)) + FITTED(214) +
+            strides * (m * (FITTED(66.5) + 8 * gated) + 2 * n + bundled * FITTED(28.7)),
+        4.0 * strides * m * n, .lines = strides * (m * FITTED(22.4) + n * FITTED(0)),
+        .trips = FITTED(0.877) + tfuse_ceil_div(strides, warp_tiles[tile].depth) * FITTED(0.84),
         .bytes = ((double)job->block_pixels * job->input.bytes *
-                      (1 + (across * taps - 1) * FITTED_IN(0.249, 0, 1)) +
-                  weights * (FITTED_IN(0.981, 0, 1) + (down - 1) * FITTED(0) * tfuse_l1_misses(b, weights))) /
+                      (1 + (across * taps - 1) * FITTED_IN(0.344, 0, 1)) +
+                  weights * (FITTED_IN(0.969, 0, 1) + (down - 1) * FITTED(0) * tfuse_l1_misses(b, weights))) /
                  items};
     tfuse_count_results(&item, warps, job->matrix.activation, true, stage->second.c || job->adds_last);
     tfuse_add_phase(&t, items, tfuse_ceil_div(down, warps->down), item);

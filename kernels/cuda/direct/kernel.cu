@@ -5,6 +5,7 @@
 // A lane loads a whole unit of a pixel, so the kernel sums in strides of four units, or two steps, and the
 // weights are packed in the same order.
 #include "kernels/cuda/direct/arguments.h"
+#include "kernels/cuda/direct/norm.cuh"
 #include "kernels/cuda/tile/gate.cuh"
 
 namespace {
@@ -97,8 +98,9 @@ template <int TILES, int GROUPS, int DEPTH> struct Operands {
     }
 
     // `gates` is where the lane's first unit of them lies.
-    template <bool GATED, class Source>
-    DEVICE void multiply(Source &source, int strides, int gates, WarpTile<TILES, GROUPS> &warp_tile) {
+    template <bool GATED, class Source, class Watch>
+    DEVICE void multiply(Source &source, int strides, int gates, WarpTile<TILES, GROUPS> &warp_tile,
+                         Watch watch) {
         NO_UNROLL
         for (;; strides -= DEPTH, gates += 64 * DEPTH, source.advance(DEPTH)) {
             UNROLL
@@ -112,6 +114,7 @@ template <int TILES, int GROUPS, int DEPTH> struct Operands {
                         GATED ? fma_units(a[slot][2 * m + 1], gate, zero) : a[slot][2 * m + 1];
                     warp_tile.multiply(m, make_uint4(upper.x, lower.x, upper.y, lower.y), b[slot][0]);
                     warp_tile.multiply(m, make_uint4(upper.z, lower.z, upper.w, lower.w), b[slot][1]);
+                    watch(m, upper, lower);
                 }
                 if (DEPTH + slot < strides)
                     fetch_weights(slot, DEPTH + slot), source.fetch(DEPTH + slot, a[slot]);
@@ -149,9 +152,12 @@ DEVICE void store_means(const WarpTile<TILES, GROUPS> &warp_tile, const tfuse_ac
     }
 }
 
-template <int TILES, int GROUPS, int DEPTH, template <int> class Source, bool GATED, bool AVERAGES = false,
-          class Member>
+enum class Extra { NONE, GATE, MEAN, NORM };
+
+template <int TILES, int GROUPS, int DEPTH, template <int> class Source, Extra EXTRA, class Member>
 DEVICE void solve(const tfuse_job &job, const Member *member, const tfuse_gate *gate, Span span) {
+    constexpr bool GATED = EXTRA == Extra::GATE, AVERAGES = EXTRA == Extra::MEAN,
+                   NORMS = EXTRA == Extra::NORM;
     const tfuse_matrix &matrix = job.matrix;
     const Groups groups = own_groups(matrix, span.split);
     const WarpPlace place = WarpPlace::of<TILES, GROUPS>(job.warps);
@@ -168,12 +174,14 @@ DEVICE void solve(const tfuse_job &job, const Member *member, const tfuse_gate *
     for (int pixel = place.first_pixel;; pixel += place.next_pixel) {
         WarpTile<TILES, GROUPS> warp_tile;
         Operands<TILES, GROUPS, DEPTH> operands = {};
+        FoldedNorm<TILES, GROUPS> norm;
         UNROLL
         for (int n = 0; n < GROUPS; n++) {
             const char *record = own_weights(matrix, groups) +
                                  min(place.first_group + n, groups.count - 1) * record_bytes(matrix);
             operands.weights[n] = reinterpret_cast<const uint4 *>(record) + (32 * (2 * begin + 1) + lane);
-            warp_tile.start_sums(n, record, begin == 0);
+            warp_tile.start_sums(n, record, begin == 0 && !NORMS);
+            if (NORMS) norm.load_constants(n, record);
         }
         UNROLL
         for (int slot = 0; slot < DEPTH; slot++)
@@ -204,11 +212,16 @@ DEVICE void solve(const tfuse_job &job, const Member *member, const tfuse_gate *
         }
 
         operands.template multiply<GATED>(source, end - begin,
-                                          GATED ? gate->gates + 64 * begin + 16 * (lane % 4) : 0, warp_tile);
+                                          GATED ? gate->gates + 64 * begin + 16 * (lane % 4) : 0, warp_tile,
+                                          [&](int m, uint4 upper, uint4 lower) {
+                                              if (NORMS) norm.add(m, upper, lower);
+                                          });
+        if constexpr (NORMS) norm.publish(member->norm, place.warp);
         if (parts > 1) {
             warp_tile.gather_parts(job.warps.part_sums, place.warp, place.part, parts);
             if (place.part) return;
         }
+        if constexpr (NORMS) norm.apply(member->norm, place.warp, parts, warp_tile);
         if (AVERAGES) return store_means(warp_tile, matrix.activation, span.count, results, bytes);
         if (!EARLY_RESIDUAL && adds)
             warp_tile.number_pixels(pixel, span.count, job.residual_pitch),
@@ -236,13 +249,19 @@ __global__ void __launch_bounds__(THREADS, 1) pointwise(const __grid_constant__ 
         span.first = span.image * area + x, span.count = min(p.job.block_pixels, area - x);
         stage_excite(p.gate);
     }
-    solve<TILES, GROUPS, DEPTH, Pixels, GATED>(p.job, &p, &p.gate, span);
+    solve<TILES, GROUPS, DEPTH, Pixels, GATED ? Extra::GATE : Extra::NONE>(p.job, &p, &p.gate, span);
+}
+
+template <int TILES, int THREADS>
+__global__ void __launch_bounds__(THREADS, 1) norming(const __grid_constant__ tfuse_pointwise p) {
+    solve<TILES, 2, 2, Pixels, Extra::NORM>(p.job, &p, nullptr,
+                                            numbered_span(p.job, static_cast<int>(blockIdx.x)));
 }
 
 __global__ void __launch_bounds__(256, 1) averaging(const __grid_constant__ tfuse_pointwise p) {
     int image = static_cast<int>(blockIdx.x);
     const int split = take_digit(image, p.job.splits), area = p.job.input.height * p.job.input.width;
-    solve<4, 2, 2, Pixels, false, true>(p.job, &p, nullptr, {image * area, area, split, image});
+    solve<4, 2, 2, Pixels, Extra::MEAN>(p.job, &p, nullptr, {image * area, area, split, image});
 }
 
 template <int TILES, int GROUPS, int DEPTH, int THREADS>
@@ -251,7 +270,7 @@ __global__ void __launch_bounds__(THREADS, 1) bundle(const __grid_constant__ tfu
     UNROLL
     for (const int end : p.ends) index += static_cast<int>(blockIdx.x) >= end;
     const auto &member = p.members[index];
-    solve<TILES, GROUPS, DEPTH, Windows, false>(
+    solve<TILES, GROUPS, DEPTH, Windows, Extra::NONE>(
         member.job, &member, nullptr,
         numbered_span(member.job, static_cast<int>(blockIdx.x) - member.first_block));
 }
@@ -264,4 +283,6 @@ __global__ void __launch_bounds__(THREADS, 1) bundle(const __grid_constant__ tfu
 #define BUNDLE(TILES, GROUPS, DEPTH, THREADS) kernel_of<bundle<TILES, GROUPS, DEPTH, THREADS>, THREADS>(),
 const tfuse_kernel tfuse_pointwise_kernels[][2] = {TFUSE_DIRECT_TILES(POINTWISE)};
 const tfuse_kernel tfuse_averaging_kernel = kernel_of<averaging, 256>();
+const tfuse_kernel tfuse_norming_kernels[] = {kernel_of<norming<1, 512>, 512>(),
+                                              kernel_of<norming<2, 256>, 256>()};
 const tfuse_kernel tfuse_bundle_kernels[] = {TFUSE_BUNDLE_TILES(BUNDLE)};

@@ -138,6 +138,19 @@ static void pack_taps(const tfuse_stage *stage, int variant, const float *weight
                 tfuse_scaled(stage, *weights++);
 }
 
+static size_t norm_bytes(const tfuse_stage *stage, int variant) {
+    return (void)variant, 2 * sizeof(float) * TFUSE_GROUP * tfuse_groups(stage->output.c);
+}
+
+static void pack_norm(const tfuse_stage *stage, int variant, const float *scales, const float *shifts,
+                      void *packed) {
+    (void)variant;
+    for (size_t channel = 0; channel < (size_t)stage->output.c; channel++) {
+        float *shift = (float *)packed + channel + channel / TFUSE_GROUP * TFUSE_GROUP;
+        shift[0] = shifts ? shifts[channel] : 0, shift[TFUSE_GROUP] = scales[channel];
+    }
+}
+
 // ---- For wgmma
 
 // Fragments are used two at a time, and cores have one more unit, for the bias.
@@ -200,4 +213,4 @@ const tfuse_packer tfuse_warp_fragments = {warp_bytes, pack_for_warps},
                    tfuse_filter_fragments = {filter_bytes, pack_filter},
                    tfuse_float_biases = {bias_bytes, pack_biases}, tfuse_strip_taps = {tap_bytes, pack_taps},
                    tfuse_planar_fragments = {planar_bytes, pack_planar},
-                   tfuse_chunks = {chunk_bytes, pack_chunks};
+                   tfuse_chunks = {chunk_bytes, pack_chunks}, tfuse_scalings = {norm_bytes, pack_norm};

@@ -15,6 +15,9 @@ extern const tfuse_packer tfuse_filter_fragments; // for filter.cuh
 extern const tfuse_packer tfuse_strip_taps;       // for strip_filter.cuh
 extern const tfuse_packer tfuse_float_biases;     // for gate.cuh
 
+// A norm's: for each group 16 shifts and then 16 scales, as floats.
+extern const tfuse_packer tfuse_scalings;
+
 // For planar_product.cuh, or as wgmma's A in shared memory.
 enum { TFUSE_AS_CORES = 1 };
 extern const tfuse_packer tfuse_planar_fragments;

@@ -245,10 +245,13 @@ template <class Arguments> int allow_shared_memory(void (*kernel)(Arguments), in
     return cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes);
 }
 
+// A cooperative launch starts only when all its thread blocks can be resident, so they may wait for each
+// other.
 template <class Arguments>
 int launch(void (*kernel)(Arguments), unsigned blocks, int threads, int shared_bytes,
-           const tfuse_cuda_queue *queue, const Arguments &arguments, unsigned cluster = 1) {
-    cudaLaunchAttribute attributes[2] = {}, *next = attributes;
+           const tfuse_cuda_queue *queue, const Arguments &arguments, unsigned cluster = 1,
+           bool cooperative = false) {
+    cudaLaunchAttribute attributes[3] = {}, *next = attributes;
     if (queue->dependent_launch) {
         next->id = cudaLaunchAttributeProgrammaticStreamSerialization;
         next++->val.programmaticStreamSerializationAllowed = 1;
@@ -257,6 +260,10 @@ int launch(void (*kernel)(Arguments), unsigned blocks, int threads, int shared_b
         next->id = cudaLaunchAttributeClusterDimension;
         next++->val.clusterDim = {cluster, 1, 1};
     }
+    if (cooperative) {
+        next->id = cudaLaunchAttributeCooperative;
+        next++->val.cooperative = 1;
+    }
     cudaLaunchConfig_t config = {};
     config.gridDim = dim3(blocks);
     config.blockDim = dim3(threads);
@@ -264,5 +271,7 @@ int launch(void (*kernel)(Arguments), unsigned blocks, int threads, int shared_b
     config.stream = static_cast<cudaStream_t>(queue->stream);
     config.attrs = attributes;
     config.numAttrs = static_cast<unsigned>(next - attributes);
-    return cudaLaunchKernelEx(&config, kernel, arguments);
+    const cudaError_t code = cudaLaunchKernelEx(&config, kernel, arguments);
+    if (code) cudaGetLastError(); // or a program that shares our runtime would meet it in its own next check
+    return code;
 }

@@ -48,7 +48,7 @@ static void open_bench(void) {
 static const void *any_weights(tfuse_binding *b, const tfuse_stage *stage, const tfuse_packer *packer,
                                int variant) {
     (void)packer, (void)variant;
-    return bench.weights + (stage - b->problem->stages) * (REGION_BYTES / TFUSE_MOST_STAGES);
+    return bench.weights + (stage - b->problem->stages) * (REGION_BYTES / TFUSE_MOST_STAGES & -256);
 }
 
 static void *take(char **next, const tfuse_tensor *value) {
@@ -75,23 +75,8 @@ static void place_values(tfuse_problem *problem, int turn) {
     }
 }
 
-// One of a row of launches, in a graph of at least 40 microseconds.
-static double time_choice(const tfuse_problem *given, const tfuse_choice *choice) {
-    static _Alignas(64) char arguments[TFUSE_ARGUMENT_BYTES];
-    const int repeats = choice->microseconds < 7    ? 4 * REGIONS
-                        : choice->microseconds < 80 ? 2 * REGIONS
-                                                    : REGIONS;
-    tfuse_problem problem = *given;
-    tfuse_binding b = {&problem,    &all.gpu,    problem.stages->output.n,   false,
-                       any_weights, &bench.blas, .call.arguments = arguments};
+static double time_capture(const tfuse_problem *given, const tfuse_choice *choice) {
     void *graph;
-    for (int i = -1; i < repeats; i++, b.backwards ^= true) {
-        place_values(&problem, (i + REGIONS) % REGIONS);
-        if (!tfuse_bind(&b, choice)) abort();
-        if (b.kernel->load) require_cuda(b.kernel->load(&b.call, &all.gpu));
-        require_cuda(i < 0 ? tfuse_cuda_capture_begin(bench.queue.stream)
-                           : b.kernel->launch(&b.call, &bench.queue));
-    }
     double microseconds;
     require_cuda(tfuse_cuda_capture_end(bench.queue.stream, &graph));
     require_cuda(tfuse_cuda_graph_launch(graph, bench.queue.stream));
@@ -100,7 +85,50 @@ static double time_choice(const tfuse_problem *given, const tfuse_choice *choice
     if (code) print_problem(given), printf(": %s failed\n", choice->family->name);
     require_cuda(code);
     tfuse_cuda_graph_destroy(graph);
-    return microseconds / repeats;
+    return microseconds;
+}
+
+// One of a row of launches, in a graph of at least 40 microseconds.
+static double time_choice(const tfuse_problem *given, const tfuse_choice *choice) {
+    static _Alignas(64) char arguments[TFUSE_ARGUMENT_BYTES];
+    const int repeats = choice->microseconds < 7    ? 4 * REGIONS
+                        : choice->microseconds < 80 ? 2 * REGIONS
+                                                    : REGIONS;
+    tfuse_problem problem = *given;
+    tfuse_binding b = {&problem,
+                       &all.gpu,
+                       problem.stages->output.n,
+                       false,
+                       any_weights,
+                       &bench.blas,
+                       bench.regions[0] + REGION_BYTES / 2,
+                       .call.arguments = arguments};
+    for (int i = -1; i < repeats; i++, b.backwards ^= true) {
+        place_values(&problem, (i + REGIONS) % REGIONS);
+        if (!tfuse_bind(&b, choice)) abort();
+        if (b.kernel->load) require_cuda(b.kernel->load(&b.call, &all.gpu));
+        require_cuda(i < 0 ? tfuse_cuda_capture_begin(bench.queue.stream)
+                           : b.kernel->launch(&b.call, &bench.queue));
+    }
+    return time_capture(given, choice) / repeats;
+}
+
+// As many legs as a launch takes, none of which reads another's output.
+static double time_leg(const tfuse_problem *given, const tfuse_choice *choice) {
+    enum { REPEATS = 24 };
+    static _Alignas(64) char arguments[TFUSE_ARGUMENT_BYTES];
+    tfuse_problem problem = *given;
+    tfuse_binding b = {&problem, &all.gpu,    problem.stages->output.n,
+                       false,    any_weights, .call.arguments = arguments};
+    place_values(&problem, 0);
+    if (!tfuse_bind(&b, choice)) abort();
+    require_cuda(b.kernel->load(&b.call, &all.gpu));
+    tfuse_call calls[REPEATS];
+    for (int i = 0; i < REPEATS; i++)
+        calls[i] = b.call, calls[i].next = i + 1 < REPEATS ? &calls[i + 1] : NULL;
+    require_cuda(tfuse_cuda_capture_begin(bench.queue.stream));
+    require_cuda(b.kernel->launch(calls, &bench.queue));
+    return time_capture(given, choice) / REPEATS;
 }
 
 // ---- What to time
@@ -185,7 +213,7 @@ void measure(int each) {
     for (int i = 0; i < all.problem_count; i++) {
         timed_problem *timed = all.problems[i];
         for (tfuse_choice *choice = p.picked[i].choices; p.picked[i].count--; choice++, total++) {
-            choice->microseconds = time_choice(&timed->problem, choice);
+            choice->microseconds = (timed->problem.is_leg ? time_leg : time_choice)(&timed->problem, choice);
             timed->timings = grow(timed->timings, timed->count, sizeof *choice);
             timed->timings[timed->count++] = *choice;
         }

@@ -1,5 +1,5 @@
 // A file of timings is text. The first line is the card; then come each problem, its stages and its timings.
-//   problem FORM WEIGHT
+//   problem FORM WEIGHT, and 1 if it is a leg
 //   stage   input, second and output as N H W C PITCH TYPE; sources, groups, window, activation
 //   FAMILY  MICROSECONDS, and the configuration
 #include "tests/kernels/tune/tune.h"
@@ -42,7 +42,7 @@ static void list_numbers(tfuse_stage *stage, int **numbers) {
 }
 
 static bool is_same(tfuse_problem *a, tfuse_problem *b) {
-    if (strcmp(a->form, b->form) != 0) return false;
+    if (strcmp(a->form, b->form) != 0 || a->is_leg != b->is_leg) return false;
     for (int i = 0; i < a->count; i++) {
         int *first[STAGE_NUMBERS], *second[STAGE_NUMBERS];
         list_numbers(&a->stages[i], first), list_numbers(&b->stages[i], second);
@@ -53,10 +53,11 @@ static bool is_same(tfuse_problem *a, tfuse_problem *b) {
     return true;
 }
 
-// The room for a squeeze's shares follows from the configuration.
+// The room for shares follows from the configuration.
 timed_problem *find_problem(const tfuse_problem *problem, bool add) {
     tfuse_problem own = *problem;
     if (own.form[own.count - 1] == 's') own.stages[own.count - 1].output.pitch = 16;
+    if (own.form[own.count - 1] == 'v') own.stages[own.count - 1].output.w = 1;
     for (int i = 0; i < all.problem_count; i++)
         if (is_same(&all.problems[i]->problem, &own)) return all.problems[i];
     if (!add) return NULL;
@@ -104,7 +105,8 @@ void write_timings(const char *path) {
     for (int i = 0; i < all.problem_count; i++) {
         timed_problem *timed = all.problems[i];
         if (!timed->count) continue;
-        fprintf(file, "problem %s %.2g\n", timed->problem.form, timed->weight);
+        fprintf(file, "problem %s %.2g%s\n", timed->problem.form, timed->weight,
+                timed->problem.is_leg ? " 1" : "");
         for (tfuse_stage *stage = timed->problem.stages; stage <= tfuse_last_stage(&timed->problem);
              stage++) {
             int *numbers[STAGE_NUMBERS];
@@ -157,7 +159,7 @@ void read_timings(const char *path) {
         } else if (!strcmp(word, "problem")) {
             require((timed = all.problems[all.problem_count++] = tfuse_allocate(1, sizeof *timed)));
             snprintf(timed->problem.form, sizeof timed->problem.form, "%s", strsep(&rest, " "));
-            timed->weight = next_number(&rest);
+            timed->weight = next_number(&rest), timed->problem.is_leg = next_number(&rest);
         } else if (timed && !strcmp(word, "stage")) {
             tfuse_stage *stage = &timed->problem.stages[timed->problem.count++];
             int *numbers[STAGE_NUMBERS];

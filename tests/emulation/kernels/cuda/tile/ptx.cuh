@@ -242,8 +242,11 @@ template <class Arguments> int allow_shared_memory(void (*kernel)(Arguments), in
 
 template <class Arguments>
 int launch(void (*kernel)(Arguments), unsigned blocks, int threads, int shared_bytes,
-           const tfuse_cuda_queue *queue, const Arguments &arguments, unsigned cluster = 1) {
-    static_assert(sizeof arguments <= 4096, "a kernel's arguments hold 4 KB");
+           const tfuse_cuda_queue *queue, const Arguments &arguments, unsigned cluster = 1,
+           bool cooperative = false) {
+    static_assert(sizeof arguments <= 32764, "a kernel's arguments hold under 32 KB");
+    if (cooperative && blocks > static_cast<unsigned>(emulated.multiprocessors))
+        return TFUSE_CUDA_NOT_RESIDENT;
     if (int code =
             emulation::check_launch(reinterpret_cast<const void *>(kernel), blocks, threads, shared_bytes))
         return code;
