@@ -45,6 +45,8 @@ double tfuse_activation_instructions(tfuse_activation activation);
 
 int tfuse_resident_blocks(const tfuse_binding *b); // on one multiprocessor
 
+int tfuse_usable_multiprocessors(const tfuse_binding *b); // by its clusters
+
 // The share of a second reading of these bytes that L1 cannot serve.
 double tfuse_l1_misses(const tfuse_binding *b, double bytes);
 

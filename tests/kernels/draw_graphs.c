@@ -99,6 +99,55 @@ static tfuse_graph *pooled_stem(void) {
                                       (tfuse_node){&tfuse_op_pool, .pooling = pool}));
 }
 
+// ---- Separable networks
+
+static int inverted_residual(sketch *s, int x, int wide) {
+    const tfuse_activation_kind kind =
+        (tfuse_activation_kind[]){TFUSE_CLAMP, TFUSE_SILU, TFUSE_HARD_SWISH}[draw_between(0, 2)];
+    const int stride = draw_between(0, 3) ? 1 : 2;
+    int y = draw_between(0, 3) ? x : sketch_depthwise(s, x, 3 + 2 * draw_between(0, 1), 1);
+    y = sketch_activation(s, sketch_pointwise(s, y, wide), kind);
+    if (stride == 2 || draw_between(0, 5)) {
+        y = sketch_activation(s, sketch_depthwise(s, y, 3 + 2 * draw_between(0, 1), stride), kind);
+        if (draw_between(0, 1)) y = sketch_squeeze_excite(s, y);
+    }
+    if (stride == 2 || !draw_between(0, 2)) return sketch_pointwise(s, y, draw_between(5, 140));
+    return sketch_pair(s, &tfuse_op_add, sketch_pointwise(s, y, s->graph->nodes[x].shape.c), x);
+}
+
+// A network's last blocks, some too wide for shared memory, and perhaps its mean.
+static tfuse_graph *late_blocks(void) {
+    const int side = 7 * draw_between(1, 2), channels = draw_between(5, 100);
+    sketch s = draw_between(0, 1) ? any_map(channels, side) : sketch_begin(channels, side, side, 1);
+    int x = 0;
+    for (int blocks = draw_between(1, 3); blocks > 0; blocks--)
+        x = inverted_residual(&s, x, draw_between(0, 2) ? draw_between(9, 200) : draw_between(400, 700));
+    return sketch_end(&s,
+                      draw_between(0, 2)
+                          ? x
+                          : sketch_mean(&s, sketch_relu(&s, sketch_pointwise(&s, x, draw_between(9, 300)))));
+}
+
+static tfuse_graph *filtered_stem(void) {
+    const int height = draw_between(1, 30), width = 2 * draw_between(1, 30);
+    sketch s = sketch_begin(3, height, width, 1);
+    const int x = sketch_relu(&s, sketch_conv(&s, 0, draw_between(25, 32), 3, 2, 1));
+    return sketch_end(&s, sketch_relu(&s, sketch_depthwise(&s, x, 3, 1)));
+}
+
+// A ConvNeXt's first layer and a block, each with a norm after it.
+static tfuse_graph *normed_block(void) {
+    const int channels = 8 * draw_between(1, 24), inputs = draw_between(5, 40);
+    sketch s = any_map(inputs, 16);
+    const int x = sketch_scaling(&s, sketch_conv(&s, 0, channels, 1 + 2 * draw_between(0, 1), 1, 1),
+                                 &tfuse_op_layer_norm);
+    int y = sketch_scaling(&s, sketch_depthwise(&s, x, 7, 1), &tfuse_op_layer_norm);
+    y = sketch_pointwise(
+        &s, sketch_activation(&s, sketch_pointwise(&s, y, draw_between(30, 300)), TFUSE_GELU), channels);
+    return sketch_end(&s, sketch_scaling(&s, sketch_pair(&s, &tfuse_op_add, y, x), &tfuse_op_layer_norm));
+}
+
 tfuse_graph *(*const draw_graphs[])(void) = {parallel_branches, residual_block, lone_convolution,
-                                             grouped_block,     pooled_stem,    NULL};
+                                             normed_block,      filtered_stem,  grouped_block,
+                                             pooled_stem,       late_blocks,    NULL};
 #endif

@@ -222,6 +222,8 @@ static void check_every_half(void) {
         "1x24x96x28 block expand act=%s depthwise k=3 project",
         "1x24x96x28 block expand act=%s depthwise k=3 act=%s project",
         "1x24x96x28 block expand act=relu depthwise k=3 act=relu project act=%s",
+        "14x24x14x14 block expand act=%s depthwise k=3 act=%s project",
+        "56x24x7x7 block expand act=relu depthwise k=3 act=relu project act=%s",
         "248x256x1x1 block squeeze act=%s excite act=sigmoid project",
         "248x256x1x1 block squeeze excite act=%s project",
     };
