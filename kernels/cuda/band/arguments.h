@@ -16,8 +16,12 @@ enum { TFUSE_STEM_STEPS = 3 };
     X(3, 1, 4, 4, CLAMP, false, 256) X(3, 1, 8, 4, CLAMP, false, 256) \
     X(3, 1, 8, 2, CLAMP, false, 384) X(2, 1, 3, 8, CLAMP, false, 256) \
     X(2, 1, 3, 4, CLAMP, false, 384) X(1, 2, 3, 4, CLAMP, false, 384) \
-    X(2, 2, 4, 4, CLAMP, false, 256)
+    X(2, 2, 4, 4, CLAMP, false, 256) X(2, 2, 16, 4, CLAMP, false, 256) \
+    X(2, 2, 16, 2, CLAMP, false, 384) X(3, 1, 4, 2, CLAMP, false, 512) X(2, 1, 4, 4, CLAMP, false, 256)
 // clang-format on
+
+// A later product's weights are records of 256 bytes, and its biases take the first so many.
+#define TFUSE_BAND_BIAS_RECORDS(units) (((units) + 7) / 8)
 
 // A band is 16 pixels of `expand` wide. These describe its input in shared memory.
 #define TFUSE_BAND_EXPANDED_ROWS(stride, rows) (((rows)-1) * (stride) + 3)

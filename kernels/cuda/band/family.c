@@ -27,7 +27,8 @@ static int units_of(const tfuse_stage *stage) {
 
 static size_t packed_bytes(const tfuse_stage *stage, int inner) {
     return (void)inner,
-           UNIT_BYTES * (1 + (size_t)tfuse_taps_of(stage) * tfuse_groups(stage->input.c) * units_of(stage));
+           UNIT_BYTES * (TFUSE_BAND_BIAS_RECORDS(units_of(stage)) +
+                         (size_t)tfuse_taps_of(stage) * tfuse_groups(stage->input.c) * units_of(stage));
 }
 
 // For a product whose A fragments come straight from the stage before: the biases, and then the B fragments
@@ -46,9 +47,24 @@ static void pack(const tfuse_stage *stage, int inner, const float *weights, cons
         for (size_t input = 0; input < (size_t)stage->input.c; input++)
             for (size_t step = input / TFUSE_GROUP; step < taps * steps; step += steps)
                 ((uint16_t *)
-                     packed)[(1 + step * units + unit) * (UNIT_BYTES / 2) + 16 * g + input % TFUSE_GROUP] =
-                    tfuse_scaled_half(stage, *weights++);
+                     packed)[(TFUSE_BAND_BIAS_RECORDS(units) + step * units + unit) * (UNIT_BYTES / 2) +
+                             16 * g + input % TFUSE_GROUP] = tfuse_scaled_half(stage, *weights++);
     }
+}
+
+// Where the problem ends with the filter, a product with ones on its diagonal takes the third stage's place.
+static size_t identity_bytes(const tfuse_stage *filter, int variant) {
+    return (void)variant, UNIT_BYTES * (1 + (size_t)tfuse_groups(filter->output.c) * units_of(filter));
+}
+
+static void pack_identity(const tfuse_stage *filter, int variant, const float *weights, const float *bias,
+                          void *packed) {
+    enum { MOST = 4 * TFUSE_UNIT };
+    const tfuse_stage product = {filter->output, .output = filter->output, .window.size = {1, 1}};
+    float ones[MOST * MOST] = {0};
+    (void)weights, (void)bias;
+    for (int i = 0; i < filter->output.c; i++) ones[i * (filter->output.c + 1)] = 1;
+    pack(&product, variant, ones, NULL, packed);
 }
 
 static bool has_window(const tfuse_stage *stage, int height, int width, int down, int across) {
@@ -59,13 +75,13 @@ static bool has_window(const tfuse_stage *stage, int height, int width, int down
 
 static void candidates(const tfuse_problem *problem, const tfuse_cuda_device *gpu, tfuse_search *search) {
     (void)gpu;
-    if (problem->count != 3) return;
+    if (problem->count != 3 && (problem->count != 2 || units_of(&problem->stages[1]) != 4)) return;
     tfuse_problem chain = *problem;
     const tfuse_stage *expand = chain.stages, *second = expand + 1;
-    tfuse_stage *project = &chain.stages[2];
-    const bool adds = project->second.c && project->sources[1] == 0;
+    tfuse_stage *project = &chain.stages[chain.count - 1];
+    const bool adds = chain.count == 3 && project->second.c && project->sources[1] == 0;
     if (adds) project->second.c = 0;
-    if (!tfuse_is_chain(&chain, "pdp cdp ccp") || second->activation.kind != TFUSE_CLAMP ||
+    if (!tfuse_is_chain(&chain, "pdp cdp ccp cd") || second->activation.kind != TFUSE_CLAMP ||
         (adds && (second->window.pad[0] != 1 || second->window.pad[1] != 1 ||
                   project->activation.kind == TFUSE_SILU)))
         return;
@@ -88,7 +104,7 @@ static int patch_rows(const struct shape *s) {
 }
 
 static bool bind(tfuse_binding *b, const void *chosen) {
-    static const tfuse_packer fragments = {packed_bytes, pack};
+    static const tfuse_packer fragments = {packed_bytes, pack}, identity = {identity_bytes, pack_identity};
     const configuration *c = chosen;
     const struct shape *s = &shapes[c->shape];
     const tfuse_stage *expand = b->problem->stages, *second = expand + 1;
@@ -107,13 +123,16 @@ static bool bind(tfuse_binding *b, const void *chosen) {
     p->patches = tfuse_reserve(b, (int64_t)c->warps * c->buffers * patch_rows(s) *
                                       (dense ? TFUSE_DENSE_BAND_ROW_BYTES : TFUSE_BAND_ROW_BYTES(s->steps)));
     for (int i = 0; i < 3; i++) {
+        const bool is_absent = i == b->problem->count;
+        const tfuse_stage *stage = expand + i - is_absent;
         const tfuse_packer *packer = i == 0             ? &tfuse_warp_fragments
                                      : i == 1 && !dense ? &tfuse_filter_fragments
+                                     : is_absent        ? &identity
                                                         : &fragments;
-        const size_t bytes = packer->bytes(expand + i, i == 1);
-        p->stages[i] =
-            (struct tfuse_band_stage){tfuse_weights(b, expand + i, packer, i == 1),
-                                      tfuse_reserve(b, (int64_t)bytes), (int)bytes, expand[i].activation};
+        const size_t bytes = packer->bytes(stage, i == 1);
+        p->stages[i] = (struct tfuse_band_stage){tfuse_weights(b, stage, packer, i == 1),
+                                                 tfuse_reserve(b, (int64_t)bytes), (int)bytes};
+        if (!is_absent) p->stages[i].activation = stage->activation;
     }
     b->kernel = dense ? &tfuse_dense_band_kernel : &tfuse_band_kernels[c->shape];
     b->call.blocks = (b->call.blocks + c->warps - 1) / c->warps;
@@ -133,23 +152,23 @@ static double cost(const tfuse_binding *b) {
     const double weights = p->stages[0].bytes + p->stages[1].bytes + p->stages[2].bytes,
                  input = patch_rows(s) * TFUSE_BAND_ROW_BYTES(s->steps) * (1 + dense);
     const double slice =
-        FITTED(4.04) +
-        expanded * (FITTED(1.71) + 4 * tfuse_activation_instructions(p->stages[0].activation)) +
-        s->rows * (dense ? FITTED(28.8) : FITTED(10.5)) + matrices * 8;
-    tfuse_tally t = tfuse_tally_grid(b, NULL, FITTED(7.25) + weights * FITTED(0.278) / b->call.threads);
+        FITTED(4.36) +
+        expanded * (FITTED(2.12) + 4 * tfuse_activation_instructions(p->stages[0].activation)) +
+        s->rows * (dense ? FITTED(45.3) : FITTED(6.78)) + matrices * 8;
+    tfuse_tally t = tfuse_tally_grid(b, NULL, FITTED(7.3) + weights * FITTED(0.495) / b->call.threads);
     t.prefetches = p->buffers == 2;
     const int bands =
         (int)((p->grid.batch * (int64_t)p->grid.down.value * p->grid.across.value + b->call.blocks - 1) /
               b->call.blocks);
     tfuse_add_phase(
         &t, bands, 0,
-        (tfuse_item){(FITTED(143) + input / 512 * FITTED(7.67) +
-                      matrices * s->units * (FITTED(2.45) + adds * FITTED(68.2)) + p->slices * slice) *
-                         (b->kernel->most_threads > 256 ? FITTED_IN(1, 1, 1.5) : 1),
+        (tfuse_item){(FITTED(231) + input / 512 * FITTED(16.9) +
+                      matrices * s->units * (FITTED(2.61) + adds * FITTED(60.3)) + p->slices * slice) *
+                         (b->kernel->most_threads > 256 ? FITTED_IN(1.47, 1, 1.5) : 1),
                      p->slices * (2 * expanded * s->steps + s->rows * (dense ? 36 : 6) + matrices * s->units),
                      .lines = p->slices * expanded * (4 * s->steps + 4) + input / 128,
-                     .stalls = p->slices * FITTED(13),
-                     .trips = (t.prefetches ? FITTED(2.26) : FITTED(4.3)) + adds,
+                     .stalls = p->slices * FITTED(6.66),
+                     .trips = (t.prefetches ? FITTED(0.194) : FITTED(2.71)) + adds,
                      .bytes = input + matrices * s->units * 256 * (1 + adds)});
     return tfuse_microseconds(&t);
 }

@@ -99,7 +99,8 @@ template <int STRIDE, int TILES, int UNITS> struct Projection {
     }
 
     DEVICE void load_weights(int step) {
-        const uint2 *fragments = staged_weights<uint2>(p, 2) + (32 * (1 + step * UNITS) + lane_index());
+        const uint2 *fragments = staged_weights<uint2>(p, 2) +
+                                 (32 * (TFUSE_BAND_BIAS_RECORDS(UNITS) + step * UNITS) + lane_index());
         UNROLL
         for (int unit = 0; unit < UNITS; unit++) weights[unit] = fragments[32 * unit];
     }

@@ -24,6 +24,8 @@ typedef struct {
     tfuse_lines second;
     int second_bias_offset;
     tfuse_ending wide, narrow;
+    tfuse_sums_norm norm; // of a closed chain
+    int norm_offset;
 
     tfuse_long_divisor extent[2];
     int pixels, tiles, warpgroups;
@@ -32,18 +34,19 @@ typedef struct {
 
     tfuse_ring pixel_ring;  // a slot has all chunks of a tile
     tfuse_ring weight_ring; // a slot has one product's weights for a column
-    int bias_mbarrier;
+    int bias_mbarrier;      // the baton's follow
 } tfuse_chain;
 
-// A closed chain keeps its wide value to itself. That may have any activation, and the narrow one a residual.
-// In the others only the wide value has a residual, and all activations are clamps or the identity.
+// A closed chain keeps its wide value to itself. That may have an activation of epilogue.cuh, and the narrow
+// one a residual and a norm. Its input is no wider than its shape. In the others only the wide value has a
+// residual, and all activations are clamps or the identity.
 typedef enum { TFUSE_CHAIN_CLOSED, TFUSE_CHAIN_OF_HALVES, TFUSE_CHAIN_OF_BYTES } tfuse_chain_kind;
 
 // The second product's channels, the most warpgroups that have registers for them, and the bytes of a line of
 // the first product.
 // clang-format off
 #define TFUSE_CHAIN_SHAPES(X) \
-    X(CLOSED, 64, 3, 128) X(CLOSED, 96, 3, 64) X(CLOSED, 128, 3, 128) X(CLOSED, 192, 2, 128) \
+    X(CLOSED, 64, 3, 128) X(CLOSED, 96, 3, 64) X(CLOSED, 128, 2, 128) X(CLOSED, 192, 2, 128) \
     X(OF_HALVES, 64, 3, 128) X(OF_HALVES, 128, 3, 128) X(OF_HALVES, 256, 2, 128) \
     X(OF_BYTES, 64, 3, 64) X(OF_BYTES, 128, 3, 64) X(OF_BYTES, 256, 2, 64)
 // clang-format on

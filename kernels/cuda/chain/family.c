@@ -1,4 +1,5 @@
 #include "kernels/cuda/chain/arguments.h"
+#include "kernels/cuda/tile/layout.h"
 #include "kernels/cuda/tile/pipeline.h"
 
 #include <math.h>
@@ -21,32 +22,41 @@ static int wide_line_bytes(const struct shape *shape) {
     return shape->kind == TFUSE_CHAIN_OF_BYTES ? COLUMN : 2 * COLUMN;
 }
 
-static bool takes(const tfuse_problem *problem, tfuse_chain_kind kind) {
+static const tfuse_stage *last_product(const tfuse_problem *problem) {
+    return tfuse_last_stage(problem) - tfuse_ends_with_norm(problem);
+}
+
+static bool takes(const tfuse_problem *problem, const struct shape *shape) {
+    const tfuse_chain_kind kind = shape->kind;
     const bool closed = kind == TFUSE_CHAIN_CLOSED;
-    if (!tfuse_has_form(problem, !closed && tfuse_starts_with_shortcut(problem) ? "ppp cpp pcp" : "pp"))
+    if (!tfuse_has_form(problem, closed ? tfuse_ends_with_norm(problem) ? "ppn" : "pp"
+                                 : tfuse_starts_with_shortcut(problem) ? "ppp cpp pcp"
+                                                                       : "pp"))
         return false;
-    const tfuse_stage *last = tfuse_last_stage(problem), *wide = last - 1;
+    const tfuse_stage *last = last_product(problem), *wide = last - 1;
     for (const tfuse_stage *stage = problem->stages; stage <= last; stage++) {
         const bool clamps = stage->activation.kind == TFUSE_IDENTITY || stage->activation.kind == TFUSE_CLAMP;
         if (!tfuse_is_all(stage, kind == TFUSE_CHAIN_OF_BYTES ? TFUSE_BYTE : TFUSE_HALF) ||
             stage->input.c > 1 << 14 || tfuse_taps_of(stage) > 1 || stage->window.pad[0] ||
-            stage->window.pad[1] || !(clamps || (closed && stage == wide)))
+            stage->window.pad[1] ||
+            !(closed && stage == wide ? tfuse_has_epilogue(stage->activation) : clamps))
             return false;
     }
-    if (last->sources[0] != problem->count - 2) return false;
+    if (last->sources[0] != wide - problem->stages || last->output.c > shape->width) return false;
     if (!closed) return !last->second.c;
-    return !wide->output.pitch && !wide->second.c && (!last->second.c || last->sources[1] < 0);
+    return wide->input.c <= shape->width && !wide->output.pitch && !wide->second.c &&
+           (!last->second.c || last->sources[1] < 0);
 }
 
 // The first shape that fits.
 static void candidates(const tfuse_problem *problem, const tfuse_cuda_device *gpu, tfuse_search *search) {
     configuration c = {tfuse_is_hopper(gpu) ? 0 : SHAPES};
-    while (c.shape < SHAPES && (shapes[c.shape].width < tfuse_last_stage(problem)->output.c ||
-                                !takes(problem, shapes[c.shape].kind)))
-        c.shape++;
+    while (c.shape < SHAPES && !takes(problem, &shapes[c.shape])) c.shape++;
     for (c.warpgroups = 1; c.shape < SHAPES && c.warpgroups <= shapes[c.shape].most_warpgroups;
          c.warpgroups++)
-        for (c.pixel_slots = 1; c.pixel_slots <= 2; c.pixel_slots++) tfuse_offer(search, &c);
+        for (c.pixel_slots = 1; c.pixel_slots <= 1 + (shapes[c.shape].kind != TFUSE_CHAIN_CLOSED);
+             c.pixel_slots++)
+            tfuse_offer(search, &c);
 }
 
 static bool lay_out_memory(tfuse_binding *b, const configuration *c) {
@@ -57,7 +67,9 @@ static bool lay_out_memory(tfuse_binding *b, const configuration *c) {
     for (int i = 0; i < a->term_count; i++)
         a->terms[i].bias_offset = tfuse_reserve(b, a->terms[i].weights.constant_bytes);
     a->second_bias_offset = tfuse_reserve(b, a->second.constant_bytes);
-    a->bias_mbarrier = tfuse_reserve(b, sizeof(uint64_t));
+    a->bias_mbarrier = tfuse_reserve(b, sizeof(uint64_t[4]));
+    if (a->norm.channels)
+        a->norm_offset = tfuse_reserve(b, (int64_t)8 * tfuse_round_to(a->norm.channels, TFUSE_GROUP));
     if (!tfuse_reserve_ring(b, a->chunks * 64 * c->warpgroups * line, c->pixel_slots, 1, &a->pixel_ring) ||
         !tfuse_reserve_ring(b, first_bytes > second_bytes ? first_bytes : second_bytes, (int64_t)2 * columns,
                             1, &a->weight_ring))
@@ -68,17 +80,18 @@ static bool lay_out_memory(tfuse_binding *b, const configuration *c) {
 
 static bool bind(tfuse_binding *b, const void *chosen) {
     const configuration *c = chosen;
-    const tfuse_stage *stages = b->problem->stages, *last = tfuse_last_stage(b->problem), *wide = last - 1;
+    const tfuse_stage *stages = b->problem->stages, *last = last_product(b->problem), *wide = last - 1;
     const int64_t pixels = (int64_t)b->images * last->output.h * last->output.w;
     const struct shape *shape = &shapes[c->shape];
     const int line = shape->line_bytes;
     if (pixels > INT32_MAX / 2) return false;
     tfuse_chain *a = b->call.arguments;
     *a = (tfuse_chain){
-        .term_count = b->problem->count - 1,
+        .term_count = (int)(last - stages),
         .second = tfuse_weights_in_lines(b, last, shape->width, wide_line_bytes(shape), TFUSE_FROM_SUMS),
         .wide = tfuse_ending_of(wide, wide),
-        .narrow = tfuse_ending_of(last, last),
+        .narrow = tfuse_ending_of(last, tfuse_last_stage(b->problem)),
+        .norm = tfuse_norm_of(b),
         .extent = {tfuse_long_divide_by(last->output.w), tfuse_long_divide_by(last->output.h)},
         .pixels = (int)pixels,
         .tiles = tfuse_ceil_div((int)pixels, 64 * c->warpgroups),
@@ -95,7 +108,9 @@ static bool bind(tfuse_binding *b, const void *chosen) {
                                       {last->output.w, last->output.h},
                                       {stride[1], stride[0]}};
         term->stride[0] = stride[1], term->stride[1] = stride[0];
-        term->weights = tfuse_weights_in_lines(b, &stages[i], COLUMN, line, TFUSE_FOR_SUMS);
+        term->weights =
+            tfuse_weights_in_lines(b, &stages[i], COLUMN, line,
+                                   shape->kind == TFUSE_CHAIN_CLOSED ? TFUSE_FOR_EPILOGUE : TFUSE_FOR_SUMS);
         a->chunks += term->weights.chunks;
         if (!tfuse_map_walk(b, &stages[i].input, &walk, &term->pixels)) return false;
     }
@@ -117,14 +132,16 @@ static double cost(const tfuse_binding *b) {
     const tfuse_pipeline p = {
         .rounds = tfuse_ceil_div(a->tiles, (int)b->call.blocks),
         .warpgroups = a->warpgroups,
+        .staggered = closed,
         .product_clocks = line / 32.0 * columns *
-                          (chunks * tfuse_product_clocks(COLUMN, false) + tfuse_product_clocks(width, true)),
-        .instructions = width * FITTED(1.47) + columns * (FITTED(138) + adds * FITTED(17.2)) +
-                        closed * columns * FITTED_IN(10, 4, 24) *
+                          (chunks * tfuse_product_clocks(COLUMN, closed) + tfuse_product_clocks(width, true)),
+        .instructions = width * (FITTED(1.42) + (a->norm.channels > 0) * FITTED(2.96)) +
+                        columns * (FITTED(141) + adds * FITTED(14.1)) +
+                        closed * columns * FITTED_IN(9.12, 4, 24) *
                             (tfuse_activation_instructions(a->wide.activation) - 2) +
-                        integer * columns * (a->term_count * FITTED(28.4) + adds * FITTED(4.31)),
-        .stall_clocks =
-            columns * (FITTED(55.3) + adds * FITTED(49.6)) + (a->pixel_ring.slots == 1) * FITTED(1430),
+                        integer * columns * (a->term_count * FITTED(23.3) + adds * FITTED(3.72)),
+        .stall_clocks = columns * (FITTED(41.8) + adds * FITTED(50.8)) +
+                        !closed * (a->pixel_ring.slots == 1) * FITTED(1470),
         .stored_bytes =
             line * (a->wide.residual.c + a->wide.output.c + a->narrow.residual.c + a->narrow.output.c),
         .pixel_bytes = a->pixel_ring.slot_bytes,

@@ -38,6 +38,7 @@ typedef struct {
     int term_count;
     tfuse_borders borders;
     tfuse_ending ending;
+    tfuse_sums_norm norm;
 
     tfuse_long_divisor places[2]; // of the walk: in a row, and rows in an image
     tfuse_long_divisor columns;
@@ -62,6 +63,7 @@ typedef struct {
 #define TFUSE_DENSE_REGISTERS(area) ((area) <= 64 ? 128 : (area) <= 128 ? 160 : 232)
 #define TFUSE_DENSE_HAS_ROOM(area)                                                                           \
     ((area) <= 128) // for halves to pass a sum or a rounding after the activation
+#define TFUSE_DENSE_HAS_NORM(depth, width) ((depth) == 1 && (width) >= 96 && (width) <= 128)
 #define TFUSE_DENSE_MOST_WARPGROUPS(area) ((area) <= 128 ? 3 : 2)
 
 TFUSE_KERNELS tfuse_dense_half_kernels[];

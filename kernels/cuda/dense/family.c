@@ -25,9 +25,9 @@ static int max(int a, int b) {
 
 // ---- Candidates
 
-// A sum or a rounding may follow a lone convolution.
+// A sum, a rounding or a norm may follow a lone convolution.
 static bool has_tail(const tfuse_problem *problem) {
-    return problem->form[1] == 'a' || problem->form[1] == 'q';
+    return problem->form[1] == 'a' || problem->form[1] == 'q' || problem->form[1] == 'n';
 }
 
 static const tfuse_stage *last_term(const tfuse_problem *problem) {
@@ -39,7 +39,8 @@ static bool takes(const tfuse_problem *problem) {
     const bool integer = first->input.type == TFUSE_BYTE;
     if (!tfuse_has_form(problem, integer                               ? "p c g pa ca ga"
                                  : tfuse_starts_with_shortcut(problem) ? "pp pc cp cc"
-                                                                       : "p c g pa ca ga pq cq gq"))
+                                                                       : "p c g pa ca ga pq cq gq pn cn") ||
+        (problem->form[1] == 'n' && !tfuse_ends_with_norm(problem)))
         return false;
     if (has_tail(problem) && (first->output.pitch || first->output.type != TFUSE_HALF ||
                               tail->sources[0] != 0 || tail->activation.kind != TFUSE_IDENTITY))
@@ -197,8 +198,11 @@ static bool bind(tfuse_binding *b, const void *chosen) {
     const int depth = shapes[c->shape].depth, width = shapes[c->shape].width;
     const bool integer = element_bytes(problem) == 1;
     if (has_tail(problem) && !integer && !TFUSE_DENSE_HAS_ROOM(depth * width)) return false;
+    if (problem->form[1] == 'n' && (!TFUSE_DENSE_HAS_NORM(depth, width) || last->output.c > width))
+        return false;
     tfuse_dense *a = b->call.arguments;
     *a = (tfuse_dense){.term_count = problem->count - has_tail(problem),
+                       .norm = tfuse_norm_of(b),
                        .ending = tfuse_ending_of(last_term(problem), last),
                        .tile_places = 64 * depth * (c->in_turns ? 1 : c->warpgroups),
                        .line_bytes = c->line_bytes,
@@ -258,12 +262,12 @@ static double cost(const tfuse_binding *b) {
         .warpgroups = a->warpgroups,
         .staggered = a->in_turns,
         .instructions =
-            FITTED(99.2) + depth * FITTED(81) +
-            pairs *
-                (FITTED(0.024) + tfuse_activation_instructions(last_term(b->problem)->activation) +
-                 adds * FITTED(0.308) + rounds * FITTED(0) + integer * (FITTED(4.88) + adds * FITTED(4.77))),
-        .stall_clocks = FITTED(20.9) + !a->resident * FITTED(435) +
-                        (b->splits > 1 ? FITTED(249) + (b->splits + width * FITTED(1.1)) * FITTED(39.6) : 0),
+            FITTED(102) + depth * FITTED(69.6) +
+            pairs * (FITTED(0.024) + tfuse_activation_instructions(last_term(b->problem)->activation) +
+                     adds * FITTED(0.263) + rounds * FITTED(0) + (a->norm.channels > 0) * FITTED(17.9) +
+                     integer * (FITTED(4.44) + adds * FITTED(4.57))),
+        .stall_clocks = FITTED(17.5) + !a->resident * FITTED(439) +
+                        (b->splits > 1 ? FITTED(269) + (b->splits + width * FITTED(1.04)) * FITTED(40.4) : 0),
         .stored_bytes = moved * 64 * depth * end->output.c / a->terms[0].weights.columns / b->splits,
         .refills = tiles * a->steps / fmax(1, a->ring.slots - 1.0),
     };
@@ -275,16 +279,15 @@ static double cost(const tfuse_binding *b) {
         const double real =
             fmin(1, (2 - integer) * b->problem->stages[i].input.c / (term->weights.chunks * a->line_bytes));
         p.product_clocks +=
-            steps *
-            fmax(term->taps * tap,
-                 (term->taps * (FITTED(57.1) + tap * FITTED_IN(0.324, 0, 1)) + FITTED(157)) / issuing);
+            steps * fmax(term->taps * tap,
+                         (term->taps * (FITTED(56.1) + tap * FITTED_IN(0.34, 0, 1)) + FITTED(148)) / issuing);
         p.pixel_bytes += tiles * steps * term->pixel_bytes * real *
-                         (term->weights.columns > 1 ? FITTED_IN(0.846, 0.3, 1) : 1),
+                         (term->weights.columns > 1 ? FITTED_IN(0.868, 0.3, 1) : 1),
             p.copy_clocks +=
             tiles * steps *
             fmax(FITTED_IN(102, 30, 500),
-                 term->pixel_bytes * (FITTED_IN(2.08, 0, 4) / a->line_bytes + FITTED_IN(0.005, 0.005, 0.04)) *
-                     (term->is_matrix ? FITTED_IN(0.841, 0.2, 1) : 1));
+                 term->pixel_bytes * (FITTED_IN(2.06, 0, 4) / a->line_bytes + FITTED_IN(0.005, 0.005, 0.04)) *
+                     (term->is_matrix ? FITTED_IN(0.814, 0.2, 1) : 1));
         *(a->resident ? &p.resident_bytes : &p.weight_bytes) +=
             (a->resident ? 1 : tiles) * steps * term->weight_bytes;
     }

@@ -242,6 +242,8 @@ template <int DEPTH, int WIDTH, bool INTEGER> struct Dense {
         UNROLL
         for (int i = 0; i < DEPTH; i++) {
             if (ending.residual.c && !adds_last) sums[i].add(residual[i]);
+            if (TFUSE_DENSE_HAS_NORM(DEPTH, WIDTH) && a.norm.channels)
+                sums[i].normalise(a.norm, reinterpret_cast<const float4 *>(a.norm.weights));
             Halves<WIDTH> result = sums[i].activated(ending.activation);
             if (adds_last) result.add(residual[i]);
             if (HAS_ROOM && ending.output.type == TFUSE_BYTE)

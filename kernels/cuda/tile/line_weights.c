@@ -119,6 +119,7 @@ static void pack(const tfuse_stage *stage, int variant, const float *weights, co
     const size_t taps = tfuse_taps_of(stage), matrix = (size_t)c.width * c.line_bytes;
     const int inputs = stage->input.c / stage->groups, line_log2 = __builtin_ctz(c.line_bytes);
     const bool integer = c.element == 1;
+    const float factor = c.order == TFUSE_FOR_EPILOGUE ? tfuse_scaled(stage, 1) : 1;
     char *matrices = (char *)packed + c.constant_bytes;
     for (int output = 0; output < stage->output.c; output++) {
         const int place = integer && TFUSE_RUN_OF_BYTES(c.width) == 16 ? in_runs_of_8(output) : output;
@@ -127,7 +128,7 @@ static void pack(const tfuse_stage *stage, int variant, const float *weights, co
         const int first =
             output / (stage->output.c / stage->groups) * inputs - first_input(stage, column * c.width);
         const int swizzle = row * c.line_bytes / 8 & (c.line_bytes - 16);
-        if (bias) ((float *)packed)[place] = bias[output];
+        if (bias) ((float *)packed)[place] = factor * bias[output];
         if (bias && integer)
             pack_integer_constants(stage, weights, bias[stage->output.c + output],
                                    (size_t)c.columns * c.width, (float *)packed + place,
@@ -142,7 +143,7 @@ static void pack(const tfuse_stage *stage, int variant, const float *weights, co
                 if (integer)
                     *(signed char *)to = (signed char)*weights++;
                 else
-                    *(uint16_t *)to = tfuse_half_from_float(*weights++);
+                    *(uint16_t *)to = tfuse_half_from_float(factor * *weights++);
         }
     }
 }

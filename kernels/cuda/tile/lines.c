@@ -1,4 +1,5 @@
 #include "kernels/cuda/tile/lines.h"
+#include "kernels/cuda/tile/pack.h"
 
 #include <stdlib.h>
 
@@ -74,6 +75,21 @@ tfuse_ending tfuse_ending_of(const tfuse_stage *convolution, const tfuse_stage *
         ending.activation.beta * ending.factor + ending.zero > 254.75F)
         ending.activation = (tfuse_activation){TFUSE_IDENTITY};
     return ending;
+}
+
+bool tfuse_ends_with_norm(const tfuse_problem *problem) {
+    const tfuse_stage *norm = tfuse_last_stage(problem);
+    return problem->count > 1 && problem->form[problem->count - 1] == 'n' &&
+           norm->sources[0] == problem->count - 2 && tfuse_is_all(norm, TFUSE_HALF) &&
+           norm->output.c % TFUSE_UNIT == 0 && !norm[-1].output.pitch &&
+           norm[-1].activation.kind == TFUSE_IDENTITY;
+}
+
+tfuse_sums_norm tfuse_norm_of(tfuse_binding *b) {
+    const tfuse_stage *norm = tfuse_last_stage(b->problem);
+    if (!tfuse_ends_with_norm(b->problem)) return (tfuse_sums_norm){0};
+    return (tfuse_sums_norm){tfuse_weights(b, norm, &tfuse_scalings, 0), norm->output.c,
+                             1 / (float)norm->output.c, norm->epsilon};
 }
 
 bool tfuse_starts_with_shortcut(const tfuse_problem *problem) {

@@ -42,6 +42,13 @@ typedef struct {
     float factor, zero; // an output byte is x factor + zero
 } tfuse_ending;
 
+// A layer norm of a product's sums. Without one, `channels` is 0.
+typedef struct {
+    const char *weights;
+    int channels;
+    float share, epsilon; // 1 / channels
+} tfuse_sums_norm;
+
 // As tfuse_divisor, for every n below 2^31, at the price of a shift.
 typedef struct {
     tfuse_divisor scaled;
@@ -52,9 +59,10 @@ typedef struct {
 #include "kernels/cuda/family.h"
 
 typedef enum {
-    TFUSE_FOR_SUMS,  // wgmma's B, for sums.cuh
-    TFUSE_FROM_SUMS, // the same, where A is an earlier product's sums
-    TFUSE_AS_ROWS,   // wgmma's A: rows g and g + 8 of a warp are its channels 2 g and 2 g + 1
+    TFUSE_FOR_SUMS,     // wgmma's B, for sums.cuh
+    TFUSE_FROM_SUMS,    // the same, where A is an earlier product's sums
+    TFUSE_FOR_EPILOGUE, // as TFUSE_FOR_SUMS, but halved where epilogue.cuh expects that
+    TFUSE_AS_ROWS,      // wgmma's A: rows g and g + 8 of a warp are its channels 2 g and 2 g + 1
 } tfuse_line_order;
 
 // `width` is a multiple of 32.
@@ -66,6 +74,10 @@ tfuse_borders tfuse_borders_of(const tfuse_stage *stage, const tfuse_lines *weig
 
 // `last` is the convolution itself, or a sum or a rounding after it.
 tfuse_ending tfuse_ending_of(const tfuse_stage *convolution, const tfuse_stage *last);
+
+// Whether the problem ends with a norm that can take the sums of the convolution before it.
+bool tfuse_ends_with_norm(const tfuse_problem *problem);
+tfuse_sums_norm tfuse_norm_of(tfuse_binding *b);
 
 // Whether a map can describe such copies from this tensor. It is made only when the binding has data.
 bool tfuse_map_walk(const tfuse_binding *b, const tfuse_tensor *tensor, const tfuse_cuda_walk *walk,

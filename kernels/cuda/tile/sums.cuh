@@ -5,6 +5,7 @@
 
 #include "kernels/cuda/tile/epilogue.cuh"
 #include "kernels/cuda/tile/grid.cuh"
+#include "kernels/cuda/tile/lines.h"
 
 #include "kernels/tensor.h"
 
@@ -109,6 +110,43 @@ template <int N, int RUN = 8> struct Sums {
     DEVICE void add(const Sums &more) {
         UNROLL
         for (int i = 0; i < N / 2; i++) values[i] += more.values[i];
+    }
+
+    // Four lanes have all of a pixel's channels.
+    DEVICE void normalise(const tfuse_sums_norm &norm, const float4 *weights) {
+        const int t = lane_index() % 4, room = norm.channels - 8 * t;
+        const auto average = [&](int row, auto f) {
+            float sum = 0;
+            UNROLL
+            for (int j = 0; j < N / 32; j++) {
+                UNROLL
+                for (int i = 0; i < 8; i++)
+                    if (32 * j < room) sum = f(sum, values[16 * j + i / 2 * 4 + 2 * row + i % 2]);
+            }
+            sum += shuffle_xor(sum, 1), sum += shuffle_xor(sum, 2);
+            return sum * norm.share;
+        };
+        float gains[2];
+        UNROLL
+        for (int row = 0; row < 2; row++) {
+            const float mean = average(row, [](float sum, float &x) { return sum + x; });
+            gains[row] = rsqrtf(
+                average(row, [=](float sum, float &x) { return x -= mean, fmaf(x, x, sum); }) + norm.epsilon);
+        }
+        weights += t / 2 * 8 + t % 2 * 2;
+        UNROLL
+        for (int i = 0; i < N / 16; i++) {
+            if (i / 2 * 32 >= room) continue;
+            const float4 shifts = weights[i / 2 * 16 + i % 2], scales = weights[i / 2 * 16 + i % 2 + 4];
+            UNROLL
+            for (int row = 0; row < 2; row++) {
+                float *x = values + 8 * i + 2 * row;
+                x[0] = fmaf(x[0] * gains[row], scales.x, shifts.x),
+                x[1] = fmaf(x[1] * gains[row], scales.y, shifts.y);
+                x[4] = fmaf(x[4] * gains[row], scales.z, shifts.z),
+                x[5] = fmaf(x[5] * gains[row], scales.w, shifts.w);
+            }
+        }
     }
 
     template <class Function> DEVICE void apply(Function f) {

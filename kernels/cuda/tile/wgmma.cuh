@@ -125,12 +125,12 @@ template <int PENDING = 0> DEVICE void wait_for_products() {
 // Keeps the compiler from moving the use of sums across this place.
 template <int COUNT> DEVICE void pin(float (&sums)[COUNT]) {
     UNROLL
-    for (float &sum : sums) asm volatile("" : "+f"(sum)::"memory");
+    for (int i = 0; i < COUNT; i++) asm volatile("" : "+f"(sums[i])::"memory");
 }
 
 template <int COUNT> DEVICE void pin(int (&sums)[COUNT]) {
     UNROLL
-    for (int &sum : sums) asm volatile("" : "+r"(sum)::"memory");
+    for (int i = 0; i < COUNT; i++) asm volatile("" : "+r"(sums[i])::"memory");
 }
 
 // Lets products see what this thread has written to shared memory, once a barrier has followed.
@@ -165,6 +165,13 @@ DEVICE void prefetch_span(const void *address, int bytes) {
 DEVICE float clamp_float(float x, float ceiling) {
     asm("max.NaN.f32 %0,%0,0f00000000; min.NaN.f32 %0,%0,%1;" : "+f"(x) : "f"(ceiling));
     return x;
+}
+
+// A load that the compiler does not merge with another from the same place.
+DEVICE float2 load_shared_pair(int address) {
+    float2 pair;
+    asm volatile("ld.volatile.shared.v2.f32 {%0,%1},[%2];" : "=f"(pair.x), "=f"(pair.y) : "r"(address));
+    return pair;
 }
 
 // A word of device memory. The offset is not negative, which makes the address one instruction.

@@ -80,6 +80,10 @@ inline float clamp_float(float x, float ceiling) {
     return x < 0 ? 0 : x > ceiling ? ceiling : x;
 }
 
+inline float2 load_shared_pair(int address) {
+    return *reinterpret_cast<const float2 *>(shared_memory() + (address - SHARED_BASE));
+}
+
 inline uint32_t load_word(const char *base, int offset) {
     return *reinterpret_cast<const uint32_t *>(base + static_cast<unsigned>(offset));
 }
