@@ -111,13 +111,13 @@ static double cost(const tfuse_binding *b) {
         .rounds = tfuse_ceil_div(tiles, warpgroups),
         .warpgroups = warpgroups,
         .staggered = true,
-        .product_clocks = 4 * chunks * parts * tfuse_product_clocks(pixels, false) + passes * FITTED(515),
+        .product_clocks = 4 * chunks * parts * tfuse_product_clocks(pixels, false) + passes * FITTED(468),
         .instructions =
-            FITTED(282) + parts * pixels * FITTED(1.2) + passes * FITTED(125) + shares * FITTED(199),
-        .stall_clocks = FITTED(290) + passes * FITTED(183) + shares * FITTED(75.3),
+            FITTED(246) + parts * pixels * FITTED(1.08) + passes * FITTED(127) + shares * FITTED(190),
+        .stall_clocks = FITTED(317) + passes * FITTED(230) + shares * FITTED(76.5),
         .stored_bytes = 128 * a->images * area,
         .pixel_bytes = warpgroups * patch * 2 * b->problem->stages->input.c,
-        .copy_clocks = warpgroups * patch * chunks * FITTED_IN(1.28, 0.5, 6),
+        .copy_clocks = warpgroups * patch * chunks * FITTED_IN(1.27, 0.5, 6),
         .weight_bytes = warpgroups * (chunks * TFUSE_GROUPED_WEIGHT_BYTES + 40.0 * TFUSE_FRAGMENT_BYTES),
         .refills = warpgroups * chunks / fmax(1, a->ring.slots - 1.0),
     };

@@ -39,11 +39,11 @@ static double cost(const tfuse_binding *b) {
     tfuse_add_phase(
         &t, t.warps, 1,
         (tfuse_item){.instructions =
-                         steps * (FITTED(98.3) + width / 4) + FITTED(261) +
-                         width * (FITTED(15) + tfuse_activation_instructions(a->ending.activation) / 2),
+                         steps * (FITTED(84.6) + width / 4) + FITTED(239) +
+                         width * (FITTED(14.3) + tfuse_activation_instructions(a->ending.activation) / 2),
                      .mma = steps * width / 2,
                      .lines = steps * (32 + width * 5 / 8),
-                     .trips = FITTED(0.926) + steps * FITTED(0.765),
+                     .trips = FITTED(1.05) + steps * FITTED(0.883),
                      .bytes = steps * (PIXELS + width) * LINE / t.warps});
     return tfuse_microseconds(&t);
 }
