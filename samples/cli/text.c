@@ -15,6 +15,7 @@ typedef struct {
 } character;
 
 static character next_character(const char *text) {
+    if ((unsigned char)*text < 0x80) return (character){*text, 1};
     int32_t code;
     int bytes = (int)utf8proc_iterate((const uint8_t *)text, (utf8proc_ssize_t)strnlen(text, 4), &code);
     return bytes > 0 ? (character){code, bytes} : (character){INVALID, 1};
@@ -41,6 +42,14 @@ static void print_character(FILE *stream, const char *text, character c) {
         for (int i = 0; i < c.bytes; i++) fprintf(stream, "\\x%02x", (unsigned char)text[i]);
 }
 
+// Prints the ordinary characters that a text starts with, in one call, and returns the rest.
+static const char *print_ascii(FILE *stream, const char *text, const char *marks) {
+    const char *end = text;
+    while (*end >= ' ' && *end <= '~' && !(*marks && strchr(marks, *end))) end++;
+    fwrite(text, 1, (size_t)(end - text), stream);
+    return end;
+}
+
 static int plain_width(const char *text) {
     int columns = 0;
     for (character c; *text; text += c.bytes) {
@@ -52,7 +61,7 @@ static int plain_width(const char *text) {
 
 // Each of the `marks`, which are ASCII, is written by `format` from its code.
 static void print_escaped(FILE *stream, const char *text, const char *marks, const char *format) {
-    for (character c; *text; text += c.bytes) {
+    for (character c; *(text = print_ascii(stream, text, marks)); text += c.bytes) {
         c = next_character(text);
         if (strchr(marks, *text))
             fprintf(stream, format, *text);
@@ -77,7 +86,7 @@ void print_column(const char *text, int width) {
 
 // cJSON has escaped what JSON forbids. It passes on the rest of what harms a terminal, and invalid bytes.
 static void print_json_text(const char *json) {
-    for (character c; *json; json += c.bytes) {
+    for (character c; *(json = print_ascii(stdout, json, "")); json += c.bytes) {
         c = next_character(json);
         if (is_harmless(c.code))
             fwrite(json, 1, (size_t)c.bytes, stdout);
