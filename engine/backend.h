@@ -56,6 +56,7 @@ typedef struct {
     size_t size;
     unsigned char *rgb; // on the host
     tfuse_plain_jpeg form;
+    size_t scan;       // its first byte
     bool done;         // or it is left to the CPU
     int height, width; // upright
 } tfuse_jpeg_task;
@@ -67,6 +68,8 @@ typedef struct {
     void (*close)(tfuse_gpu_decoder *decoder);
     void (*prepare)(tfuse_gpu_decoder *decoder, tfuse_jpeg_task *tasks, int count);
 } tfuse_jpeg_service;
+
+enum { TFUSE_MAX_JPEG_TASKS = 16 }; // in one call
 
 typedef struct {
     // The facts of device number `index`, without starting to use it. Fails, saying why, past the last one.

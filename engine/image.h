@@ -6,6 +6,7 @@
 #include "engine/preprocessing.h"
 #include "engine/tensorfuse.h"
 #include "kernels/colour.h"
+#include "kernels/plain_jpeg.h"
 
 #include <pthread.h>
 #include <stdint.h>
@@ -15,6 +16,7 @@ enum {
     TFUSE_MAX_IMAGE_SIDE = 1 << 20,
     TFUSE_MAX_PLAIN_PIXELS = 1 << 26,
     TFUSE_MAX_PLAIN_SIDE = 1 << 14,
+    TFUSE_MAX_PLAIN_BYTES = 1 << 25,
     TFUSE_IMAGE_SIGNATURE_BYTES = 64 // enough of a file for tfuse_image_recognise
 };
 
@@ -68,15 +70,15 @@ bool tfuse_image_measure(const void *bytes, size_t size, bool orient, int *heigh
 // Whether a file starts as some kind of image, even one that cannot be decoded.
 bool tfuse_image_recognise(const void *bytes, size_t size);
 
-// A baseline JPEG of one scan: grey, or YCbCr whose chroma is whole, halved across, or halved both ways.
-typedef struct {
-    int height, width; // as it is stored
-    bool grey, halved_down, halved_across;
-} tfuse_plain_jpeg;
+// Whether the header is a plain JPEG's. If so, the scan starts at byte *scan. False without libjpeg.
+bool tfuse_jpeg_is_plain(const void *bytes, size_t size, tfuse_plain_jpeg *form, size_t *scan);
 
-// Whether the file is one, and whole: this reads every code, at half the cost of decoding. False without
-// libjpeg.
-bool tfuse_jpeg_is_plain(const void *bytes, size_t size, tfuse_plain_jpeg *form);
+// Copies a scan's codes from the `size` bytes at its start to as many at most, and lists their parts and then
+// their end, in at most tfuse_scan_room entries. Returns the number of parts, or 0 if a marker is missing or
+// wrong.
+int tfuse_scan_cut(const tfuse_plain_jpeg *form, const unsigned char *scan, size_t size, unsigned char *codes,
+                   tfuse_scan_part *parts);
+size_t tfuse_scan_room(const tfuse_plain_jpeg *form, size_t size);
 
 // A file in memory. Start from zeros.
 typedef struct {

@@ -272,7 +272,7 @@ TFUSE_API tfuse_status tfuse_prepare_frame(const tfuse_context *context, const t
 
 typedef struct tfuse_queue tfuse_queue;
 
-// Who decodes plain JPEGs. AUTO takes the CPU, and docs/images.md says why.
+// Who decodes plain JPEGs. The pixels are the same. AUTO takes the context's GPU after the first 2 MiB.
 typedef enum { TFUSE_DECODER_AUTO = 0, TFUSE_DECODER_CPU = 1, TFUSE_DECODER_GPU = 2 } tfuse_decoder_kind;
 
 // Start from `tfuse_queue_options options = {sizeof options};`. Zero is every field's default.

@@ -19,7 +19,7 @@ endif
 CUDA_KERNEL_SOURCES := $(wildcard kernels/cuda/*.cu kernels/cuda/*/*.cu)
 CUDA_HOST_SOURCES := $(wildcard kernels/cuda/*.c kernels/cuda/*/*.c engine/cuda/*.c)
 # Host code that calls the toolkit's libraries.
-TOOLKIT_FILES := kernels/cuda/runtime.cu kernels/cuda/jpeg.cu kernels/cuda/blas/library.cu
+TOOLKIT_FILES := kernels/cuda/runtime.cu kernels/cuda/blas/library.cu
 
 ifeq ($(CUDA),1)
 # Toolkits, conda and Debian each keep the static runtime somewhere else; Debian's is on the linker's own path.

@@ -49,6 +49,10 @@ typedef struct {
     int count;
 } tfuse_cuda_share;
 
+static inline size_t tfuse_cuda_picture_bytes(const tfuse_plan *plan) {
+    return (size_t)plan->steps[0].output.h * plan->steps[0].output.w * 3;
+}
+
 // feed.c. An input points at the share's first image, and outputs at the batch's.
 bool tfuse_cuda_convert_planes(const tfuse_device *device, tfuse_cuda_share images, const float *planes);
 bool tfuse_cuda_convert_pixels(const tfuse_device *device, tfuse_cuda_share images, const unsigned char *rgb);

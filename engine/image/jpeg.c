@@ -124,56 +124,69 @@ const tfuse_decoder tfuse_jpeg_decoder = {measure, decode};
 
 // ---- Plain files
 
+// False for a table that libjpeg would refuse.
+static bool read_table(const JHUFF_TBL *given, bool is_ac, tfuse_huffman_table *table) {
+    if (!given) return false;
+    int code = 0, count = 0;
+    for (int i = 0; i < TFUSE_LONGEST_CODE; i++, code *= 2) {
+        table->offsets[i] = count - code;
+        count += given->bits[i + 1];
+        code += given->bits[i + 1];
+        if (count > 256 || code >= 2 << i) return false;
+        table->limits[i] = code << (TFUSE_LONGEST_CODE - 1 - i);
+    }
+    memcpy(table->symbols, given->huffval, (size_t)count);
+    for (int i = 0; !is_ac && i < count; i++)
+        if (table->symbols[i] > 15) return false;
+    return true;
+}
+
+static bool read_component(const struct jpeg_decompress_struct *jpeg, int index, tfuse_plain_jpeg *form) {
+    const jpeg_component_info *part = &jpeg->comp_info[index];
+    const int blocks = part->h_samp_factor * part->v_samp_factor, dc = part->dc_tbl_no, ac = part->ac_tbl_no;
+    if (part != jpeg->cur_comp_info[index] || ((index > 0 || form->grey) && blocks != 1) || dc > 1 ||
+        ac > 1 || part->quant_tbl_no >= NUM_QUANT_TBLS || !jpeg->quant_tbl_ptrs[part->quant_tbl_no])
+        return false;
+    memcpy(form->steps[index], jpeg->quant_tbl_ptrs[part->quant_tbl_no]->quantval, sizeof *form->steps);
+    for (int i = 0; i < blocks; i++) form->table_choices |= (dc + 2U * ac) << 2 * form->unit_blocks++;
+    return read_table(jpeg->dc_huff_tbl_ptrs[dc], false, &form->tables[dc]) &&
+           read_table(jpeg->ac_huff_tbl_ptrs[ac], true, &form->tables[2 + ac]);
+}
+
 static bool read_form(const struct jpeg_decompress_struct *jpeg, tfuse_plain_jpeg *form) {
     enum { NARROWEST = 16 }; // libjpeg does not smooth the chroma of a sliver
-    if (jpeg->image_height > TFUSE_MAX_PLAIN_SIDE || jpeg->image_width > TFUSE_MAX_PLAIN_SIDE ||
-        jpeg->image_height * jpeg->image_width > TFUSE_MAX_PLAIN_PIXELS)
-        return false;
-    const bool grey = jpeg->jpeg_color_space == JCS_GRAYSCALE;
+    const int height = (int)jpeg->image_height, width = (int)jpeg->image_width;
     const int down = jpeg->comp_info->v_samp_factor, across = jpeg->comp_info->h_samp_factor;
-    for (int i = 0; i < jpeg->comps_in_scan; i++) {
-        const jpeg_component_info *part = jpeg->cur_comp_info[i];
-        if (part != &jpeg->comp_info[i] ||
-            ((i > 0 || grey) && part->h_samp_factor * part->v_samp_factor != 1) || part->dc_tbl_no > 1 ||
-            !jpeg->dc_huff_tbl_ptrs[part->dc_tbl_no] || part->ac_tbl_no > 1 ||
-            !jpeg->ac_huff_tbl_ptrs[part->ac_tbl_no])
-            return false;
-    }
-    *form = (tfuse_plain_jpeg){(int)jpeg->image_height, (int)jpeg->image_width, grey, down == 2, across == 2};
-    return !jpeg->progressive_mode && !jpeg->arith_code && jpeg->data_precision == 8 &&
-           jpeg->comps_in_scan == jpeg->num_components && (grey || jpeg->jpeg_color_space == JCS_YCbCr) &&
-           across <= 2 && down <= across && form->width >= NARROWEST && form->height >= NARROWEST;
+    const bool grey = jpeg->jpeg_color_space == JCS_GRAYSCALE;
+    if (height < NARROWEST || width < NARROWEST || height > TFUSE_MAX_PLAIN_SIDE ||
+        width > TFUSE_MAX_PLAIN_SIDE || height * width > TFUSE_MAX_PLAIN_PIXELS || jpeg->progressive_mode ||
+        jpeg->arith_code || jpeg->data_precision != 8 || jpeg->comps_in_scan != jpeg->num_components ||
+        jpeg->Ss || jpeg->Se != DCTSIZE2 - 1 || !(grey || jpeg->jpeg_color_space == JCS_YCbCr) ||
+        across > 2 || down > across)
+        return false;
+    *form = (tfuse_plain_jpeg){height, width, grey, down == 2, across == 2, .luma_blocks = down * across};
+    form->units_across = (width - 1) / (DCTSIZE * across) + 1;
+    form->units = form->units_across * ((height - 1) / (DCTSIZE * down) + 1);
+    form->interval = jpeg->restart_interval ? (int)jpeg->restart_interval : form->units;
+    for (int i = 0; i < jpeg->num_components; i++)
+        if (!read_component(jpeg, i, form)) return false;
+    return true;
 }
 
-// The scan holds every restart marker in its turn, no other, and then the end.
-static bool markers_are_whole(const struct jpeg_decompress_struct *jpeg, const tfuse_plain_jpeg *form) {
-    const unsigned units = ((jpeg->image_height - 1) / (DCTSIZE << form->halved_down) + 1) *
-                           ((jpeg->image_width - 1) / (DCTSIZE << form->halved_across) + 1);
-    const unsigned wanted = jpeg->restart_interval ? (units - 1) / jpeg->restart_interval : 0;
-    const unsigned char *at = jpeg->src->next_input_byte, *end = at + jpeg->src->bytes_in_buffer;
-    for (unsigned restarts = 0; at + 1 < end && (at = memchr(at, 0xff, (size_t)(end - 1 - at))); at += 2) {
-        if (at[1] == JPEG_EOI) return restarts == wanted;
-        if (at[1] && at[1] != JPEG_RST0 + restarts++ % 8) break;
-    }
-    return false;
-}
-
-bool tfuse_jpeg_is_plain(const void *bytes, size_t size, tfuse_plain_jpeg *form) {
+bool tfuse_jpeg_is_plain(const void *bytes, size_t size, tfuse_plain_jpeg *form, size_t *scan) {
     const tfuse_bytes file = {bytes, size};
     const char *format;
     decoding state = {0};
-    const bool plain = tfuse_decoder_for(file, &format) == &tfuse_jpeg_decoder &&
-                       read_file(&state, file, NULL, NULL) && read_form(&state.jpeg, form) &&
-                       markers_are_whole(&state.jpeg, form);
+    const bool plain = size <= TFUSE_MAX_PLAIN_BYTES &&
+                       tfuse_decoder_for(file, &format) == &tfuse_jpeg_decoder &&
+                       read_file(&state, file, NULL, NULL) && read_form(&state.jpeg, form);
+    if (plain) *scan = size - state.jpeg.src->bytes_in_buffer;
     jpeg_destroy_decompress(&state.jpeg);
-    tfuse_region corner;
-    if (!plain || !decode(file, (tfuse_box){0, 0, 1, 1}, &corner)) return false;
-    free((void *)corner.image.pixels);
-    return true;
+    return plain;
 }
 #else
-bool tfuse_jpeg_is_plain(const void *bytes, size_t size, tfuse_plain_jpeg *form) {
-    (void)bytes, (void)size, (void)form;
+bool tfuse_jpeg_is_plain(const void *bytes, size_t size, tfuse_plain_jpeg *form, size_t *scan) {
+    (void)bytes, (void)size, (void)form, (void)scan;
     return false;
 }
 #endif

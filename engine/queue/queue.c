@@ -11,8 +11,8 @@
 
 enum {
     COURIERS_A_CONTEXT = 2,
-    DECODERS_A_CONTEXT = 4,
-    SLOTS_A_WORKER = 8 // work for the others while one is on a slow photo
+    DECODERS_A_CONTEXT = 6, // a photo keeps only one multiprocessor busy
+    SLOTS_A_WORKER = 8      // work for the others while one is on a slow photo
 };
 
 // ---- Making and ending
@@ -75,16 +75,14 @@ static bool start_courier(tfuse_queue *queue, int index) {
     return start_thread(&courier->thread, tfuse_queue_carry, courier, &queue->couriers_started);
 }
 
-static bool start_decoders(tfuse_queue *queue) {
-    const int count = DECODERS_A_CONTEXT * queue->context_count;
-    queue->decoders = tfuse_allocate((size_t)count, sizeof *queue->decoders);
-    for (; queue->decoders && queue->decoder_count < count; queue->decoder_count++) {
-        const tfuse_context *context = queue->contexts[queue->decoder_count % queue->context_count];
-        const bool orient = !(context->options.flags & TFUSE_IGNORE_ORIENTATION);
-        tfuse_shared_decoder *shared = &queue->decoders[queue->decoder_count];
-        *shared = (tfuse_shared_decoder){context->backend->jpeg->open(context->device, orient),
-                                         PTHREAD_MUTEX_INITIALIZER};
-        if (!shared->decoder) return false;
+static bool list_decoders(tfuse_queue *queue) {
+    queue->decoders =
+        tfuse_allocate((size_t)queue->context_count * DECODERS_A_CONTEXT, sizeof *queue->decoders);
+    for (int i = 0; queue->decoders && i < queue->context_count * DECODERS_A_CONTEXT; i++) {
+        const tfuse_context *context = queue->contexts[i % queue->context_count];
+        if (context->backend->jpeg)
+            queue->decoders[queue->decoder_count++] =
+                (tfuse_shared_decoder){context, NULL, PTHREAD_MUTEX_INITIALIZER};
     }
     return queue->decoders;
 }
@@ -94,9 +92,7 @@ static bool start(tfuse_queue *queue, tfuse_context *const *contexts, int count)
     queue->batch = contexts[0]->options.batch;
     queue->context_count = count;
     queue->courier_count = COURIERS_A_CONTEXT * count;
-    const bool on_gpu = queue->options.decoder == TFUSE_DECODER_GPU;
-    const int slots = SLOTS_A_WORKER + (on_gpu ? TFUSE_STRETCH : 0);
-    queue->tray_count = queue->courier_count + 1 + workers * slots / queue->batch;
+    queue->tray_count = queue->courier_count + 1 + workers * SLOTS_A_WORKER / queue->batch;
     queue->contexts = tfuse_allocate((size_t)count, sizeof(tfuse_context *));
     queue->turns = tfuse_allocate((size_t)count, sizeof(pthread_mutex_t));
     queue->couriers = tfuse_allocate((size_t)queue->courier_count, sizeof *queue->couriers);
@@ -111,7 +107,7 @@ static bool start(tfuse_queue *queue, tfuse_context *const *contexts, int count)
         queue->contexts[queue->entered] = contexts[queue->entered];
         pthread_mutex_init(&queue->turns[queue->entered], NULL);
     }
-    if (on_gpu && !start_decoders(queue)) return false;
+    if (queue->options.decoder != TFUSE_DECODER_CPU && !list_decoders(queue)) return false;
     for (int i = 0; i < queue->courier_count; i++)
         if (!start_courier(queue, i)) return false;
     for (int i = 0; i < workers; i++) // fewer will do
@@ -176,7 +172,7 @@ void tfuse_queue_free(tfuse_queue *queue) {
         tfuse_buffer_free(queue->contexts[0], queue->trays[i]);
     for (int i = 0; queue->couriers && i < queue->courier_count; i++) free_courier(&queue->couriers[i]);
     for (int i = 0; i < queue->decoder_count; i++)
-        queue->contexts[0]->backend->jpeg->close(queue->decoders[i].decoder);
+        queue->decoders[i].context->backend->jpeg->close(queue->decoders[i].decoder);
     for (int i = 0; i < queue->entered; i++) tfuse_context_leave(queue->contexts[i], true);
     free(queue->contexts);
     free(queue->turns);

@@ -8,8 +8,7 @@
 #include "engine/image.h"
 
 #include <pthread.h>
-
-enum { TFUSE_STRETCH = 8 }; // the items that a worker claims at once, where the GPU decodes
+#include <stdatomic.h>
 
 typedef struct {
     tfuse_source source; // points at the copies below
@@ -47,7 +46,8 @@ typedef struct {
 } tfuse_courier;
 
 typedef struct {
-    tfuse_gpu_decoder *decoder;
+    const tfuse_context *context;
+    tfuse_gpu_decoder *decoder; // made when it is first needed
     pthread_mutex_t turn;
 } tfuse_shared_decoder;
 
@@ -65,6 +65,7 @@ struct tfuse_queue {
     int batch, context_count, courier_count, decoder_count, tray_count;
     int entered, couriers_started, workers_started;
     pthread_mutex_t large_file_turn;
+    _Atomic uint64_t plain_bytes; // of the JPEGs so far that a GPU could decode
 
     pthread_mutex_t lock;
     pthread_cond_t has_work, has_moved; // for workers; for couriers and the caller

@@ -1,20 +1,25 @@
-// The threads that read, decode and resize. Where the GPU decodes, a worker claims a stretch of pictures, and
-// hands it the plain JPEGs among them together.
+// The threads that read, decode and resize. A worker whose last file went to the GPU claims a stretch of
+// pictures, and hands it the plain JPEGs among them together.
 #include "engine/queue/queue.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_HELD = 1 << 23 }; // bytes of files, past which a worker stops gathering
+// Bytes of files.
+enum {
+    MOST_HELD = 1 << 23, // past which a worker stops gathering
+    REPAYING = 1 << 21   // which take a core longer than the GPU's decoders take to set up
+};
 
 // Those items of a batch that wait for the GPU.
 typedef struct {
     tfuse_queue *queue;
     tfuse_batch *batch;
+    int stretch; // to claim next
     int count;
     size_t bytes;
-    tfuse_item *items[TFUSE_STRETCH];
-    tfuse_jpeg_task tasks[TFUSE_STRETCH];
+    tfuse_item *items[TFUSE_MAX_JPEG_TASKS];
+    tfuse_jpeg_task tasks[TFUSE_MAX_JPEG_TASKS];
 } gathering;
 
 void tfuse_item_fail(tfuse_item *item) {
@@ -47,7 +52,11 @@ static void decode_gathered(gathering *held) {
     if (!held->count) return;
     const tfuse_queue *queue = held->queue;
     tfuse_shared_decoder *shared = take_decoder(queue, held->batch->number);
-    queue->contexts[0]->backend->jpeg->prepare(shared->decoder, held->tasks, held->count);
+    const tfuse_context *context = shared->context;
+    if (!shared->decoder)
+        shared->decoder = context->backend->jpeg->open(context->device,
+                                                       !(context->options.flags & TFUSE_IGNORE_ORIENTATION));
+    if (shared->decoder) context->backend->jpeg->prepare(shared->decoder, held->tasks, held->count);
     pthread_mutex_unlock(&shared->turn);
     for (int i = 0; i < held->count; i++) {
         const tfuse_jpeg_task *task = &held->tasks[i];
@@ -62,16 +71,24 @@ static void decode_gathered(gathering *held) {
 }
 
 // A file that has the turn of large ones is not held, as the next might wait for it.
+static bool is_for_gpu(tfuse_queue *queue, const tfuse_item *item, tfuse_jpeg_task *file) {
+    return queue->decoder_count && !item->file.has_turn &&
+           tfuse_jpeg_is_plain(file->bytes, file->size, &file->form, &file->scan) &&
+           (queue->options.decoder == TFUSE_DECODER_GPU ||
+            atomic_fetch_add(&queue->plain_bytes, file->size) > REPAYING);
+}
+
 static void prepare_file(gathering *held, tfuse_item *item, tfuse_jpeg_task file) {
-    const tfuse_queue *queue = held->queue;
-    if (!queue->decoder_count || item->file.has_turn ||
-        !tfuse_jpeg_is_plain(file.bytes, file.size, &file.form)) {
+    tfuse_queue *queue = held->queue;
+    if (!is_for_gpu(queue, item, &file)) {
         end_item(queue, item, decode_on_cpu(queue->contexts[0], &file, item));
         return;
     }
     held->items[held->count] = item;
     held->tasks[held->count++] = file;
     held->bytes += file.size;
+    held->stretch = file.size < MOST_HELD / TFUSE_MAX_JPEG_TASKS ? TFUSE_MAX_JPEG_TASKS
+                                                                 : (int)((MOST_HELD - 1) / file.size) + 1;
     if (held->bytes > MOST_HELD) decode_gathered(held);
 }
 
@@ -87,6 +104,7 @@ static void prepare(gathering *held, int index) {
     const tfuse_source *source = &item->source;
     unsigned char *rgb = tfuse_tray_slot(queue, held->batch, index);
     item->file.turn = &queue->large_file_turn;
+    held->stretch = 1;
     if (source->bytes)
         prepare_file(held, item, (tfuse_jpeg_task){source->bytes, source->size, rgb});
     else if (!source->path)
@@ -107,12 +125,12 @@ static tfuse_batch *await_work(tfuse_queue *queue) {
 }
 
 void *tfuse_queue_work(void *argument) {
-    gathering held = {argument};
+    gathering held = {argument, .stretch = 1};
     tfuse_queue *queue = argument;
     pthread_mutex_lock(&queue->lock);
     for (tfuse_batch *batch; (batch = held.batch = await_work(queue));) {
         const int first = batch->claimed, left = batch->count - first;
-        const int count = !queue->decoder_count ? 1 : left < TFUSE_STRETCH ? left : TFUSE_STRETCH;
+        const int count = left < held.stretch ? left : held.stretch;
         batch->claimed += count;
         pthread_mutex_unlock(&queue->lock);
         for (int i = first; i < first + count; i++) prepare(&held, i);

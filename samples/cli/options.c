@@ -166,7 +166,7 @@ static const option_info options[] = {
      "those paths end in a zero byte, as from find -print0"},
     {TAKES_PATH_LIST, "frames", NULL, on, AT(frames), "- is a video, from ffmpeg -f image2pipe -c:v ppm"},
     {TAKES_PATH_LIST, "decoder", "auto|cpu|gpu", decoder, AT(decoder),
-     "who decodes JPEG; auto takes the CPU, and gpu suits large photos"},
+     "who decodes JPEG; auto takes the GPU for all but a few photos"},
     {TAKES_CLASSES, "classes", "FILE", word, AT(classes),
      "the folders' names, in the model's order of classes"},
     {TAKES_CLASSES, "report", "FILE", word, AT(report),

@@ -88,11 +88,14 @@ template <class T> __global__ void from_bytes(Bytes job) {
 }
 
 // ---- Pictures of any size. Pillow filters along one axis, rounds to bytes, and then filters along the
-// other, with weights that it works out in double precision and rounds to 22 bits. A thread does all that for
-// one pixel of the output, so that no size of picture needs memory for weights or for the lines between the
-// passes.
+// other, with weights that it works out in double precision and rounds to 22 bits. A thread does both passes
+// for one pixel of the output, so that no size of picture needs memory for the lines between them. A thread
+// block takes a square of pixels, and shares the weights of its rows and columns, since most cards are slow
+// at doubles.
 
 constexpr int WEIGHT_BITS = 22, ROUNDING = 1 << (WEIGHT_BITS - 1);
+constexpr int SQUARE = 16, KEPT_WEIGHTS = 127; // odd, for the banks
+static_assert(SQUARE * SQUARE == PLAIN_THREADS);
 
 DEVICE double sinc(double x) {
     return x == 0 ? 1 : sin(x * M_PI) / (x * M_PI);
@@ -135,6 +138,33 @@ struct Filter {
     }
 };
 
+// Of the square's rows, and then of its columns.
+struct Taps {
+    Filter filters[2 * SQUARE];
+    int weights[2 * SQUARE][KEPT_WEIGHTS];
+
+    // For the whole thread block. The corner is in the resized picture.
+    DEVICE void prepare(const tfuse_cuda_picture &picture, int reach, int top, int left) {
+        const int own = static_cast<int>(threadIdx.x) % (2 * SQUARE);
+        const bool is_row = own < SQUARE;
+        const int resized = is_row ? picture.resized_height : picture.resized_width,
+                  at = min(max((is_row ? top : left) + own % SQUARE, 0), resized - 1);
+        if (threadIdx.x < 2 * SQUARE)
+            filters[own] = Filter(reach, is_row ? picture.height : picture.width, resized, at);
+        block_barrier();
+        const Filter filter = filters[own];
+        for (int i = static_cast<int>(threadIdx.x) / (2 * SQUARE);
+             i < min(filter.end - filter.first, KEPT_WEIGHTS); i += PLAIN_THREADS / (2 * SQUARE))
+            weights[own][i] = filter.weight(filter.first + i);
+        block_barrier();
+    }
+
+    DEVICE int weight(int filter, int index) const {
+        return index < KEPT_WEIGHTS ? weights[filter][index]
+                                    : filters[filter].weight(filters[filter].first + index);
+    }
+};
+
 struct Colour {
     int sums[3] = {ROUNDING, ROUNDING, ROUNDING};
 
@@ -153,19 +183,21 @@ DEVICE tfuse_rgb colour_at(const tfuse_cuda_picture &picture, int y, int x) {
     return {pixel[picture.offsets[0]], pixel[picture.offsets[1]], pixel[picture.offsets[2]]};
 }
 
-DEVICE Colour resample(const tfuse_cuda_picture &picture, int reach, bool grey, int y, int x) {
-    constexpr int LINES = 8; // that share the cost of each weight
-    const Filter down(reach, picture.height, picture.resized_height, y),
-        across(reach, picture.width, picture.resized_width, x);
-    const Filter early = picture.down_first ? down : across, late = picture.down_first ? across : down;
+DEVICE Colour resample(const tfuse_cuda_picture &picture, const Taps &taps, bool grey) {
+    constexpr int LINES = 8; // whose loads are on their way together
+    const int down = static_cast<int>(threadIdx.x) / SQUARE,
+              across = SQUARE + static_cast<int>(threadIdx.x) % SQUARE;
+    const int early = picture.down_first ? down : across, late = picture.down_first ? across : down;
+    const int first_tap = taps.filters[early].first, end_tap = taps.filters[early].end,
+              first_line = taps.filters[late].first, end_line = taps.filters[late].end;
     Colour result;
-    for (int line = late.first; line < late.end; line += LINES) {
+    for (int line = first_line; line < end_line; line += LINES) {
         Colour lines[LINES];
-        for (int tap = early.first; tap < early.end; tap++) {
-            int weight = early.weight(tap);
+        for (int tap = first_tap; tap < end_tap; tap++) {
+            int weight = taps.weight(early, tap - first_tap);
             UNROLL
             for (int i = 0; i < LINES; i++) {
-                if (line + i >= late.end) break;
+                if (line + i >= end_line) break;
                 auto [red, green, blue] = colour_at(picture, picture.down_first ? tap : line + i,
                                                     picture.down_first ? line + i : tap);
                 if (grey) red = green = blue = tfuse_luma(red, green, blue);
@@ -174,43 +206,54 @@ DEVICE Colour resample(const tfuse_cuda_picture &picture, int reach, bool grey, 
         }
         UNROLL
         for (int i = 0; i < LINES; i++)
-            if (line + i < late.end)
-                result.add(late.weight(line + i), lines[i].byte(0), lines[i].byte(1), lines[i].byte(2));
+            if (line + i < end_line)
+                result.add(taps.weight(late, line + i - first_line), lines[i].byte(0), lines[i].byte(1),
+                           lines[i].byte(2));
     }
     return result;
 }
 
 struct Pictures {
     tfuse_tensor tensor;
+    unsigned squares_down, squares_across;
     tfuse_cuda_resizing resizing;
 };
 
-DEVICE tfuse_rgb fitted_colour(const Pictures &job, unsigned pixel) {
-    Position at = position_of(job.tensor, pixel);
-    const tfuse_cuda_resizing &resizing = job.resizing;
-    tfuse_cuda_picture picture = resizing.pictures[at.image];
-    int y = at.y + picture.top, x = at.x + picture.left;
-    if (y < 0 || y >= picture.resized_height || x < 0 || x >= picture.resized_width)
-        return {resizing.border[0], resizing.border[1], resizing.border[2]};
-    Colour colour = resample(picture, resizing.reach, resizing.normalization.grey, y, x);
-    return {colour.byte(0), colour.byte(1), colour.byte(2)};
-}
-
+// To a tensor of type T, which is normalised unless it is of bytes.
 template <class T> __global__ void from_pictures(Pictures job) {
     allow_next_kernel();
+    const tfuse_cuda_resizing &resizing = job.resizing;
+    const unsigned band = blockIdx.x / job.squares_across, image = band / job.squares_down;
+    const int top = static_cast<int>(band % job.squares_down) * SQUARE,
+              left = static_cast<int>(blockIdx.x % job.squares_across) * SQUARE;
+    const tfuse_cuda_picture picture = resizing.pictures[image];
+    auto &taps = *reinterpret_cast<Taps *>(shared_memory());
+    taps.prepare(picture, resizing.reach, top + picture.top, left + picture.left);
     wait_for_previous_kernel();
-    if (grid_index() >= pixel_count(job.tensor)) return;
-    auto [red, green, blue] = fitted_colour(job, grid_index());
-    store_colour<T>(job.tensor, grid_index(), job.resizing.normalization, red, green, blue);
+
+    const Position at = {image, top + static_cast<int>(threadIdx.x) / SQUARE,
+                         left + static_cast<int>(threadIdx.x) % SQUARE};
+    if (!is_inside(job.tensor, at)) return;
+    const int y = at.y + picture.top, x = at.x + picture.left;
+    int red = resizing.border[0], green = resizing.border[1], blue = resizing.border[2];
+    if (y >= 0 && y < picture.resized_height && x >= 0 && x < picture.resized_width) {
+        const Colour colour = resample(picture, taps, resizing.normalization.grey);
+        red = colour.byte(0), green = colour.byte(1), blue = colour.byte(2);
+    }
+    if constexpr (std::is_same_v<T, unsigned char>) {
+        T *out = address_of<T>(job.tensor, pixel_at(job.tensor, at), 0);
+        out[0] = red, out[1] = green, out[2] = blue;
+    } else {
+        store_colour<T>(job.tensor, pixel_at(job.tensor, at), resizing.normalization, red, green, blue);
+    }
 }
 
-__global__ void fit_pictures(Pictures job) {
-    allow_next_kernel();
-    wait_for_previous_kernel();
-    if (grid_index() >= pixel_count(job.tensor)) return;
-    auto [red, green, blue] = fitted_colour(job, grid_index());
-    unsigned char *out = address_of<unsigned char>(job.tensor, grid_index(), 0);
-    out[0] = red, out[1] = green, out[2] = blue;
+int launch_pictures(void (*kernel)(Pictures), const tfuse_cuda_queue *queue,
+                    const tfuse_cuda_resizing *resizing, const tfuse_tensor &tensor) {
+    const auto down = static_cast<unsigned>(divide_up(tensor.h, SQUARE)),
+               across = static_cast<unsigned>(divide_up(tensor.w, SQUARE));
+    return launch(kernel, tensor.n * down * across, PLAIN_THREADS, sizeof(Taps), queue,
+                  {tensor, down, across, *resizing});
 }
 
 } // namespace
@@ -237,13 +280,13 @@ int tfuse_cuda_from_bytes(const tfuse_cuda_queue *queue, const unsigned char *rg
 
 int tfuse_cuda_from_pictures(const tfuse_cuda_queue *queue, const tfuse_cuda_resizing *resizing,
                              const tfuse_tensor *tensor) {
-    return launch_threads(is_half(*tensor) ? from_pictures<Half> : from_pictures<float>,
-                          tfuse_tensor_pixels(tensor), queue, {*tensor, *resizing});
+    return launch_pictures(is_half(*tensor) ? from_pictures<Half> : from_pictures<float>, queue, resizing,
+                           *tensor);
 }
 
 int tfuse_cuda_fit_pictures(const tfuse_cuda_queue *queue, const tfuse_cuda_resizing *resizing, int count,
                             int height, int width, unsigned char *rgb) {
     tfuse_tensor bytes = {rgb};
     bytes.n = count, bytes.h = height, bytes.w = width, bytes.c = bytes.pitch = 3;
-    return launch_threads(fit_pictures, tfuse_tensor_pixels(&bytes), queue, {bytes, *resizing});
+    return launch_pictures(from_pictures<unsigned char>, queue, resizing, bytes);
 }

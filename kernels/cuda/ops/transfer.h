@@ -55,17 +55,6 @@ int tfuse_cuda_from_pictures(const tfuse_cuda_queue *queue, const tfuse_cuda_res
 int tfuse_cuda_fit_pictures(const tfuse_cuda_queue *queue, const tfuse_cuda_resizing *resizing, int count,
                             int height, int width, unsigned char *rgb);
 
-// A decoded JPEG.
-typedef struct {
-    const unsigned char *planes[3];
-    unsigned char *rgb; // tight
-    int height, width, luma_pitch, chroma_pitch;
-    bool halved_down, halved_across; // chroma; not down alone
-} tfuse_cuda_planes;
-
-// For up to TFUSE_CUDA_MAX_PICTURES.
-int tfuse_cuda_planes_to_rgb(const tfuse_cuda_queue *queue, const tfuse_cuda_planes *photos, int count);
-
 #ifdef __cplusplus
 }
 #endif
