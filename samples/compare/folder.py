@@ -1,8 +1,8 @@
-"""Times `tensorfuse classify` on a folder of JPEGs against a timm script, on the same cores.
+"""Times `tensorfuse classify` on a folder of JPEGs against PyTorch scripts, on the same cores.
 
-usage: python -m samples.compare.folder [--device cpu] [--images N]
+usage: python -m samples.compare.folder [--device cpu] [--images N] [--photos FOLDER] [--peers NAME...]
 
-Both read the same generated files with the same seeded weights. Each is timed twice over: as a
+All read the same files with the same seeded weights. Each is timed twice over: as a
 whole process, and from when its model is ready until its last result.
 """
 
@@ -11,6 +11,7 @@ import json
 import multiprocessing
 import os
 import re
+import shutil
 import statistics
 import subprocess
 import sys
@@ -28,6 +29,8 @@ from .results import Results
 
 ROOT = Path(__file__).resolve().parents[2]
 SIZES = [(500, 375), (500, 333), (375, 500), (640, 480)]  # as photos on the web and in ImageNet
+GENERATED = 1000  # photos, which repeat to fill the folder
+PEERS = {"cuda": ["timm", "torchvision"], "cpu": ["timm"]}
 RUNS = 3  # of ours, which is short enough for noise to matter
 
 
@@ -73,8 +76,15 @@ def write_model(architecture: str, folder: Path) -> None:
     (folder / "config.json").write_text(json.dumps(config))
 
 
+def repeat(originals: Path, folder: Path, count: int) -> None:
+    paths = sorted(originals.iterdir())
+    folder.mkdir()
+    for index in range(count):
+        shutil.copyfile(paths[index % len(paths)], folder / f"{index:06}.jpg")
+
+
 def time_process(command: list[str | Path]) -> Timing:
-    """Both programs print a JSON line an image, and then their own clock on standard error."""
+    """The programs print a JSON line an image, and then their own clock on standard error."""
     start = time.perf_counter()
     done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT, check=False)
     seconds = time.perf_counter() - start
@@ -103,7 +113,9 @@ def main() -> None:
     parser.add_argument("--command", type=Path, default=ROOT / "build/tensorfuse")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--architecture", default="mobilenetv2_100")
-    parser.add_argument("--images", type=int, default=5000)
+    parser.add_argument("--images", type=int, default=20000)
+    parser.add_argument("--photos", type=Path, help="your own JPEGs, in place of generated ones")
+    parser.add_argument("--peers", nargs="+", choices=PEERS["cuda"])
     parser.add_argument("--out", type=Path, default=ROOT / "build/compare", help="for folder.json")
     options = parser.parse_args()
     command, cores = options.command.resolve(), len(os.sched_getaffinity(0))
@@ -111,12 +123,14 @@ def main() -> None:
     results.path = options.out / "folder.json"
 
     with tempfile.TemporaryDirectory() as scratch:
-        checkpoint, photos = Path(scratch), Path(scratch, "photos")
-        photos.mkdir()
+        checkpoint, generated, photos = Path(scratch), Path(scratch, "generated"), Path(scratch, "photos")
+        generated.mkdir()
         with multiprocessing.Pool(cores) as pool:
-            writing = pool.starmap_async(write_photo, [(photos, i) for i in range(options.images)])
+            count = 0 if options.photos else min(GENERATED, options.images)
+            writing = pool.starmap_async(write_photo, [(generated, i) for i in range(count)])
             write_model(options.architecture, checkpoint)
             writing.get()
+        repeat(options.photos or generated, photos, options.images)
         model = checkpoint / "model.tfuse"
         subprocess.run([command, "convert", checkpoint, "-o", model], check=True)
         size = statistics.mean(path.stat().st_size for path in photos.iterdir())
@@ -127,15 +141,16 @@ def main() -> None:
         )
         classify = [command, "classify", model, photos, "--json", "--device", options.device]
         runs = [time_process(classify) for _ in range(RUNS)]
-        script = [sys.executable, "-m", "samples.compare.folder_timm"]
-        peer = time_process([*script, checkpoint, photos, options.device])
-    if any(run.classes.keys() != peer.classes.keys() for run in runs):
-        sys.exit("the two programs did not classify the same files")
-    record(results, "tensorfuse", runs)
-    record(results, "timm", [peer])
-    print(report.table(results.lines(), "rate"))
-    same = sum(runs[0].classes[file] == index for file, index in peer.classes.items())
-    print(f"\nThe best class is the same for {same} of {options.images} images.")
+        record(results, "tensorfuse", runs)
+        for name in options.peers or PEERS[options.device]:
+            script = [sys.executable, "-m", f"samples.compare.folder_{name}"]
+            peer = time_process([*script, checkpoint, photos, options.device])
+            if any(run.classes.keys() != peer.classes.keys() for run in runs):
+                sys.exit(f"the {name} script did not classify the same files")
+            record(results, name, [peer])
+            same = sum(runs[0].classes[file] == index for file, index in peer.classes.items())
+            print(f"The best class is {name}'s for {same} of {options.images} images.", flush=True)
+    print(f"\n{report.table(results.lines(), 'rate')}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The peer of folder.py: classifies a folder with timm's own loader, with a worker on every core.
+"""A peer of folder.py: classifies a folder with timm's own loader, with a worker on every core.
 
 usage: python -m samples.compare.folder_timm CHECKPOINT FOLDER cuda|cpu
 
