@@ -14,14 +14,14 @@ typedef struct {
     int batch;
     double microseconds; // as the back end's `cut` predicts; or 0
     int tracks;          // 2 if the halves of a full batch can run side by side, else 1
+    int pieces, joint;   // into which a full batch can be cut for the steps before `joint`; or 1 and 0
     void *arena;
     size_t arena_bytes, front_bytes;
     struct tfuse_offsets *offsets; // of each step's memory
 } tfuse_plan;
 
-// Points the steps at a track's images and memory, or back at the whole batch.
-enum { TFUSE_WHOLE_BATCH = -1 };
-void tfuse_plan_enter_track(tfuse_plan *plan, int track);
+// Points the steps at one of a batch's `count` tracks or pieces. The whole batch is number 0 of 1.
+void tfuse_plan_enter_share(tfuse_plan *plan, int index, int count);
 
 // A step for each node of the plan's graph, whose output is tight floats, or bytes if the node has levels.
 bool tfuse_plan_make_steps(tfuse_plan *plan, int images);
@@ -29,8 +29,9 @@ bool tfuse_plan_make_steps(tfuse_plan *plan, int images);
 // Gives each step its inputs as they now are.
 void tfuse_plan_link(tfuse_plan *plan);
 
-// Runs every launch in order on the first `batch` images of the input.
+// Runs every launch in order on the first `batch` images of the input, or only those of some steps.
 bool tfuse_plan_run(tfuse_plan *plan, const tfuse_runner *runner, int batch);
+bool tfuse_plan_run_steps(tfuse_plan *plan, const tfuse_runner *runner, int batch, int first, int end);
 
 // A batch for the plan's input, in the memory of the host or, when enqueued, of the device.
 typedef struct {
@@ -39,10 +40,20 @@ typedef struct {
     const unsigned char *pixels; // or [count][h][w][3] RGB bytes, resized and cropped,
     const tfuse_image *images;   // or, only when enqueued, pictures of any size
     const tfuse_frame *frames;   // or video frames
-    bool sent_ahead;             // the pixels of a run are on the device
 } tfuse_feed;
 
 typedef struct tfuse_device tfuse_device; // one context's hold on a back end: threads, or streams and buffers
+
+typedef struct tfuse_lane tfuse_lane; // one thread's way for batches to a device that others use too
+
+// Keeps a device busy with a stream of batches. Only `start` needs the device to itself.
+typedef struct {
+    // Moves a feed's pixels to the device, or else leaves the feed to `run`. Makes a *lane that is NULL.
+    bool (*send)(const tfuse_device *device, const tfuse_feed *feed, tfuse_lane **lane);
+    bool (*start)(tfuse_device *device, tfuse_lane *lane, float *const *outputs); // from `allocate_buffer`
+    bool (*finish)(const tfuse_device *device, tfuse_lane *lane);
+    void (*close)(const tfuse_device *device, tfuse_lane *lane);
+} tfuse_lane_service;
 
 // What tfuse_describe_system says of one device.
 typedef struct {
@@ -103,8 +114,8 @@ typedef struct {
     // Gives a step its launches.
     bool (*prepare)(tfuse_step *step, const tfuse_target *target);
 
-    // For a plan that has its launches. NULL means never.
-    bool (*gains_from_tracks)(const tfuse_plan *plan);
+    // For a plan that has its launches: asks for tracks and pieces. NULL means neither.
+    void (*divide)(const tfuse_device *device, tfuse_plan *plan);
 
     // Takes the finished plan, and allocates whatever runs will need. Adds that to *bytes.
     bool (*attach)(tfuse_device *device, tfuse_plan *plan, size_t *bytes);
@@ -113,11 +124,11 @@ typedef struct {
     bool (*run)(tfuse_device *device, const tfuse_feed *feed, float *const *outputs);
     bool (*enqueue)(tfuse_device *device, const tfuse_feed *feed, float *const *outputs, void *stream);
 
-    // May move a feed's pixels to the device while another thread runs. It allocates a *buffer that is NULL,
-    // for the caller to release. NULL means never.
-    void (*send_ahead)(const tfuse_device *device, tfuse_feed *feed, void **buffer);
+    // True spares the host a look at the last run's outputs. May be NULL.
+    bool (*was_finite)(const tfuse_device *device);
 
-    const tfuse_jpeg_service *jpeg; // or NULL
+    const tfuse_lane_service *lanes; // or NULL
+    const tfuse_jpeg_service *jpeg;  // or NULL
 
     // Microseconds for each of `count` forward passes over the input of the last run.
     bool (*time)(tfuse_device *device, double *microseconds, int count);

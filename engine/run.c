@@ -79,8 +79,10 @@ bool tfuse_context_check_finite(const tfuse_context *context, float *const *outp
 }
 
 static bool run_pass(tfuse_context *context, const tfuse_feed *feed, float *const *outputs) {
-    return context->backend->run(context->device, feed, outputs) &&
-           tfuse_context_check_finite(context, outputs, feed->count);
+    const tfuse_backend *backend = context->backend;
+    return backend->run(context->device, feed, outputs) &&
+           ((backend->was_finite && backend->was_finite(context->device)) ||
+            tfuse_context_check_finite(context, outputs, feed->count));
 }
 
 // ---- Raw outputs

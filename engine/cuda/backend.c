@@ -54,6 +54,7 @@ static void end_preparation(tfuse_device *device) {
 }
 
 int tfuse_cuda_wait(const tfuse_device *device) {
+    if (device->upload_stream) tfuse_cuda_stream_wait(device->upload_stream);
     int second = device->second_stream ? tfuse_cuda_stream_wait(device->second_stream) : 0;
     int first = tfuse_cuda_stream_wait(device->queue.stream);
     return first ? first : second;
@@ -65,16 +66,18 @@ static void close_cuda(tfuse_device *device) {
     tfuse_cuda_visit visit;
     if (device->queue.stream && tfuse_cuda_enter(device->gpu.index, &visit) == 0) {
         tfuse_cuda_wait(device);
-        for (int track = 0; track < 2; track++) {
-            tfuse_cuda_graph_destroy(device->graphs[track]);
-            tfuse_cuda_stream_destroy(tfuse_cuda_track(device, track).stream);
-        }
+        tfuse_cuda_stream_destroy(device->queue.stream);
+        tfuse_cuda_stream_destroy(device->second_stream);
+        tfuse_cuda_stream_destroy(device->upload_stream);
+        tfuse_cuda_drop_pieces(device);
+        tfuse_cuda_graph_destroy(device->graph);
         tfuse_cuda_graph_destroy(device->whole_graph);
         tfuse_cuda_release(device->gpu.index, device->landing);
         tfuse_cuda_release(device->gpu.index, device->queue.arrivals);
         tfuse_cuda_release(device->gpu.index, device->blas.workspace);
         tfuse_cuda_release_pinned(device->staged_input);
         tfuse_cuda_release_pinned(device->staged_outputs);
+        tfuse_cuda_release_pinned(device->overflowed);
         tfuse_cuda_leave(&visit);
     }
     tfuse_cpu_pool_free(device->copiers);
@@ -91,6 +94,7 @@ static tfuse_device *open_cuda(const tfuse_options *options, tfuse_target *targe
     device->half = options->precision != TFUSE_PRECISION_FP32;
     device->threads = options->threads;
     device->blas.device = device->gpu.index;
+    device->target = target;
     target->half = device->half;
     target->bytes = device->half ? &tfuse_cuda_byte_rules : NULL;
     target->threads = tfuse_min(options->threads ? options->threads : tfuse_cpu_cores(), MOST_PLANNERS);
@@ -153,14 +157,6 @@ static bool prepare(tfuse_step *step, const tfuse_target *target) {
     return (step->stages ? tfuse_cuda_prepare_problem : tfuse_cuda_prepare_operator)(step, target);
 }
 
-bool tfuse_cuda_finish_capture(void *stream, bool launched, void **graph) {
-    int code = tfuse_cuda_capture_end(stream, graph);
-    if (launched) return tfuse_cuda_check(code) || tfuse_fail_in("making a CUDA graph");
-    tfuse_cuda_graph_destroy(*graph);
-    *graph = NULL;
-    return false;
-}
-
 // A launch leaves multiprocessors idle as it starts and ends, which the other track's launches then fill.
 // That needs many launches of many thread blocks. Plans that lean on persistent kernels lose up to 8%.
 static bool gains_from_tracks(const tfuse_plan *plan) {
@@ -176,29 +172,20 @@ static bool gains_from_tracks(const tfuse_plan *plan) {
     return plan->batch >= LEAST_BATCH && launches >= LEAST_LAUNCHES && persistent < all / 4;
 }
 
-bool tfuse_cuda_launch_track(const tfuse_device *device, int track) {
-    tfuse_plan *plan = device->plan;
-    const tfuse_cuda_queue queue = tfuse_cuda_track(device, track);
-    tfuse_plan_enter_track(plan, track);
-    bool ok = tfuse_plan_run(plan, &(tfuse_runner){.queue = &queue}, plan->batch / plan->tracks);
-    tfuse_plan_enter_track(plan, TFUSE_WHOLE_BATCH);
-    return ok;
+static void divide(const tfuse_device *device, tfuse_plan *plan) {
+    if (gains_from_tracks(plan)) plan->tracks = 2;
+    tfuse_cuda_choose_pieces(device, plan);
 }
 
 // One pass of plain launches comes first. It loads every kernel, which may wait for the device and so must
 // not happen in a caller's capture or in the middle of a run.
 static bool capture_plan(tfuse_device *device) {
     tfuse_plan *plan = device->plan;
-    bool ok = tfuse_plan_run(plan, &(tfuse_runner){.queue = &device->queue}, plan->batch) &&
-              tfuse_cuda_check(tfuse_cuda_wait(device)) &&
-              (plan->tracks == 1 || tfuse_cuda_check(tfuse_cuda_stream_create(&device->second_stream)));
-    for (int track = 0; ok && track < plan->tracks; track++) {
-        void *stream = tfuse_cuda_track(device, track).stream;
-        ok =
-            tfuse_cuda_check(tfuse_cuda_capture_begin(stream)) &&
-            tfuse_cuda_finish_capture(stream, tfuse_cuda_launch_track(device, track), &device->graphs[track]);
-    }
-    return ok;
+    return tfuse_plan_run(plan, &(tfuse_runner){.queue = &device->queue}, plan->batch) &&
+           tfuse_cuda_check(tfuse_cuda_wait(device)) &&
+           (plan->tracks * plan->pieces == 1 ||
+            tfuse_cuda_check(tfuse_cuda_stream_create(&device->second_stream))) &&
+           tfuse_cuda_capture_pass(device, 0, &device->graph);
 }
 
 static bool attach(tfuse_device *device, tfuse_plan *plan, size_t *bytes) {
@@ -223,10 +210,11 @@ const tfuse_backend tfuse_backend_cuda = {
     .cut = cut,
     .pack_ahead = pack_ahead,
     .prepare = prepare,
-    .gains_from_tracks = gains_from_tracks,
+    .divide = divide,
     .attach = attach,
     .run = tfuse_cuda_run,
-    .send_ahead = tfuse_cuda_send_ahead,
+    .was_finite = tfuse_cuda_was_finite,
+    .lanes = &tfuse_cuda_lane_service,
     .enqueue = tfuse_cuda_enqueue,
     .jpeg = &tfuse_cuda_jpeg_service,
     .time = tfuse_cuda_time,

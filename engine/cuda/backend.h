@@ -5,27 +5,39 @@
 #include "engine/cuda/plan.h"
 #include "kernels/cuda/ops/transfer.h"
 
+enum {
+    TFUSE_CUDA_LARGE_BYTES = 1 << 20, // of pixels, from which on the copy engine brings them
+    TFUSE_CUDA_PIXEL_ALIGNMENT = 16,  // of those that a kernel reads
+    TFUSE_CUDA_MOST_COPIERS = 8,      // one core copies at about a fifth of the bus's rate
+    TFUSE_CUDA_PIECES = 4
+};
+
 struct tfuse_device {
     tfuse_cuda_device gpu;
     tfuse_device_facts facts;
     bool half;
     tfuse_cuda_queue queue;
     tfuse_cuda_blas blas;
+    const tfuse_target *target;
 
     // Steps are prepared between `open` and `attach`, and need the device to be current all that time.
     bool preparing;
     tfuse_cuda_visit preparation;
 
     tfuse_plan *plan;
-    void *graphs[2];        // for each track, every launch of the plan on its share of a full batch
-    void *second_stream;    // if there are two
+    void *graph;            // every launch of the plan on a full batch
+    void *second_stream;    // if it has tracks or pieces
     void *whole_graph;      // or NULL: from the staged bytes of a small batch to its staged output
     unsigned char *landing; // on the device, for the bytes of a large batch
+
+    // Where pieces are in use. Their graphs lead from the landing to the joint, and the late one from there.
+    void *upload_stream, *piece_graphs[TFUSE_CUDA_PIECES], *late_graph;
 
     // Pinned host memory, which kernels read and write across the bus.
     unsigned char *staged_input;
     size_t staged_input_bytes;
     float *staged_outputs;
+    int *overflowed;                // set by an output that is not finite
     int threads;                    // the caller's limit, or 0
     struct tfuse_cpu_pool *copiers; // NULL where batches are small
 };
@@ -36,10 +48,7 @@ static inline tfuse_cuda_queue tfuse_cuda_track(const tfuse_device *device, int 
                               device->queue.dependent_launch, track, device->queue.arrivals + track};
 }
 
-// Launches the plan on a track's share of a full batch.
-bool tfuse_cuda_launch_track(const tfuse_device *device, int track);
-
-// Waits for all tracks. Returns 0 or a CUDA error code.
+// Waits for all the device's streams. Returns 0 or a CUDA error code.
 int tfuse_cuda_wait(const tfuse_device *device);
 
 // Some images of a batch, and the stream that works on them.
@@ -72,13 +81,34 @@ extern const tfuse_jpeg_service tfuse_cuda_jpeg_service;
 
 // staging.c. It is set up with the device current, and adds what it takes there to *bytes.
 bool tfuse_cuda_set_up_staging(tfuse_device *device, size_t *bytes);
-void tfuse_cuda_send_ahead(const tfuse_device *device, tfuse_feed *feed, void **buffer);
 bool tfuse_cuda_run(tfuse_device *device, const tfuse_feed *feed, float *const *outputs);
+bool tfuse_cuda_was_finite(const tfuse_device *device);
+
+// upload.c. The first copies to pinned memory. The second starts a feed's way to the landing, and the pieces
+// too.
+void tfuse_cuda_stage(unsigned char *to, const unsigned char *from, size_t bytes);
+bool tfuse_cuda_upload(const tfuse_device *device, const tfuse_feed *feed, bool in_pieces);
+
+// pieces.c. A piece starts behind the upload stream's work, and the last one takes the batch to its outputs.
+void tfuse_cuda_choose_pieces(const tfuse_device *device, tfuse_plan *plan);
+bool tfuse_cuda_capture_pieces(tfuse_device *device, bool own_tiles);
+void tfuse_cuda_drop_pieces(tfuse_device *device);
+bool tfuse_cuda_start_piece(const tfuse_device *device, int piece);
+
+// lane.c
+extern const tfuse_lane_service tfuse_cuda_lane_service;
 
 // timing.c
 bool tfuse_cuda_time(tfuse_device *device, double *microseconds, int count);
 bool tfuse_cuda_profile(tfuse_device *device, double *microseconds);
 void tfuse_cuda_ceilings(const tfuse_device *device, double *macs, double *bytes);
+
+// graphs.c. Launches steps `first` to `end` - 1 on one of a full batch's `count` tracks or pieces.
+bool tfuse_cuda_launch_share(tfuse_plan *plan, tfuse_cuda_queue queue, int index, int count, int first,
+                             int end);
+
+// One graph of all tracks, from a step on.
+bool tfuse_cuda_capture_pass(const tfuse_device *device, int first, void **graph);
 
 // Ends a capture. If the launches have failed, that failure stands and there is no
 // graph.

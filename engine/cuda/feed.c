@@ -99,8 +99,8 @@ bool tfuse_cuda_convert_outputs(const tfuse_device *device, tfuse_cuda_share ima
         if (!outputs[i]) continue;
         const tfuse_tensor output = tensor_of(device, graph->outputs[i].node, images);
         float *planes = outputs[i] + images.first * output.h * output.w * output.c;
-        if (!tfuse_cuda_check(
-                tfuse_cuda_to_planes(&(tfuse_cuda_queue){images.stream, early}, &output, planes)))
+        if (!tfuse_cuda_check(tfuse_cuda_to_planes(&(tfuse_cuda_queue){images.stream, early}, &output, planes,
+                                                   device->overflowed)))
             return false;
     }
     return true;

@@ -1,9 +1,8 @@
 // A run from host memory to host memory.
 //
 // A small batch is read and written in pinned memory by the kernels that convert it, so there is no copy to
-// start and to wait for. A large one goes by the copy engine, which leaves the multiprocessors to the track
-// or the batch before. What is not pinned is staged in pieces: one crosses the bus while the host copies the
-// next.
+// start and to wait for. A large one of pixels goes by upload.c. Floats that are not pinned are staged in
+// loads: one crosses the bus while the host copies the next.
 #include "engine/cuda/backend.h"
 #include "kernels/cpu/machine.h"
 #include "kernels/cpu/pool.h"
@@ -11,13 +10,10 @@
 #include <stdint.h>
 #include <string.h>
 
-enum {
-    LARGE_BYTES = 1 << 20,
-    PIECE_BYTES = 3 << 20,
-    COPY_TASK_BYTES = 64 << 10,
-    MOST_COPIERS = 8, // one core copies at about a fifth of the bus's rate
-    ALIGNMENT = 16    // of the bytes that a kernel reads
-};
+#define XXH_INLINE_ALL // so that there is no library to link
+#include <xxhash.h>
+
+enum { LOAD_BYTES = 3 << 20, COPY_TASK_BYTES = 64 << 10 };
 
 static size_t smaller(size_t a, size_t b) {
     return a < b ? a : b;
@@ -30,11 +26,6 @@ static size_t image_values(const tfuse_device *device, int node) {
 
 static size_t output_values(const tfuse_device *device, int output) {
     return image_values(device, device->plan->graph->outputs[output].node);
-}
-
-static size_t picture_bytes(const tfuse_device *device) {
-    const tfuse_tensor *input = &device->plan->steps[0].output;
-    return (size_t)input->h * input->w * 3;
 }
 
 // ---- Copies on the host
@@ -53,88 +44,51 @@ static void copy_task(const void *argument, int task, int thread) {
 }
 
 static void copy(const tfuse_device *device, void *to, const void *from, size_t bytes) {
-    if (device->copiers && bytes >= LARGE_BYTES / 2)
+    if (device->copiers && bytes >= TFUSE_CUDA_LARGE_BYTES / 2)
         tfuse_cpu_pool_run(device->copiers, (int)((bytes + COPY_TASK_BYTES - 1) / COPY_TASK_BYTES), copy_task,
                            &(copy_job){to, from, bytes});
     else
         memcpy(to, from, bytes);
 }
 
-// Copies a piece to the staging memory, after the *used bytes that the GPU may still be reading. NULL on
-// failure.
-static const void *stage(const tfuse_device *device, const void *piece, size_t bytes, size_t *used) {
-    if (*used + bytes > device->staged_input_bytes) {
-        if (!tfuse_cuda_check(tfuse_cuda_wait(device))) return NULL;
-        *used = 0;
-    }
-    unsigned char *staged = device->staged_input + *used;
-    *used += (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
-    copy(device, staged, piece, bytes);
-    return staged;
-}
-
 // ---- The way in
 
-// A track's pixels wait until the one before has its own, or both would be late.
-static bool land_pixels(const tfuse_device *device, const unsigned char *rgb, bool reachable,
-                        tfuse_cuda_share images, size_t *used) {
-    const size_t bytes = images.count * picture_bytes(device), piece = reachable ? bytes : PIECE_BYTES;
-    unsigned char *landing =
-        device->landing + (images.first ? (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT : 0);
-    for (size_t at = 0; at < bytes; at += piece) {
-        const size_t size = smaller(bytes - at, piece);
-        const void *from = reachable ? rgb + at : stage(device, rgb + at, size, used);
-        if (!from || !tfuse_cuda_check(tfuse_cuda_copy_on(images.stream, landing + at, from, size)))
-            return false;
-    }
-    const bool leads = device->second_stream && images.stream != device->second_stream;
-    return (!leads || tfuse_cuda_check(tfuse_cuda_stream_follow(device->second_stream, images.stream))) &&
-           tfuse_cuda_convert_pixels(device, images, landing);
+static bool send_pixels(const tfuse_device *device, const tfuse_feed *feed, tfuse_cuda_share images) {
+    const size_t bytes = feed->count * tfuse_cuda_picture_bytes(device->plan);
+    if (bytes >= TFUSE_CUDA_LARGE_BYTES)
+        return tfuse_cuda_upload(device, feed, false) &&
+               tfuse_cuda_convert_pixels(device, images, device->landing);
+    if (tfuse_cuda_is_pinned(feed->pixels, bytes) &&
+        (uintptr_t)feed->pixels % TFUSE_CUDA_PIXEL_ALIGNMENT == 0)
+        return tfuse_cuda_convert_pixels(device, images, feed->pixels);
+    tfuse_cuda_stage(device->staged_input, feed->pixels, bytes);
+    return tfuse_cuda_convert_pixels(device, images, device->staged_input);
 }
 
-static bool send_pixels(const tfuse_device *device, const tfuse_feed *feed, tfuse_cuda_share images,
-                        size_t *used) {
-    const size_t bytes = images.count * picture_bytes(device);
-    const unsigned char *rgb = feed->pixels + images.first * picture_bytes(device);
-    const bool reachable = feed->sent_ahead || tfuse_cuda_is_pinned(rgb, bytes);
-    const bool in_place = reachable && (uintptr_t)rgb % ALIGNMENT == 0;
-    if (feed->sent_ahead ? !in_place : bytes >= LARGE_BYTES)
-        return land_pixels(device, rgb, reachable, images, used);
-    if (!in_place) rgb = stage(device, rgb, bytes, used);
-    return rgb && tfuse_cuda_convert_pixels(device, images, rgb);
-}
-
-static size_t images_per_piece(const tfuse_device *device) {
-    size_t images = PIECE_BYTES / (image_values(device, 0) * sizeof(float));
+static size_t images_per_load(const tfuse_device *device) {
+    size_t images = LOAD_BYTES / (image_values(device, 0) * sizeof(float));
     return images ? images : 1;
 }
 
-static bool send_planes(const tfuse_device *device, const float *planes, tfuse_cuda_share images,
-                        size_t *used) {
-    const size_t values = image_values(device, 0), end = images.first + images.count;
-    if (tfuse_cuda_is_pinned(planes + images.first * values, images.count * values * sizeof(float)))
-        return tfuse_cuda_convert_planes(device, images, planes + images.first * values);
-    for (size_t first = images.first; first < end; first += images_per_piece(device)) {
+// The GPU may still be reading the `used` bytes of the staging memory.
+static bool send_planes(const tfuse_device *device, const float *planes, tfuse_cuda_share images) {
+    const size_t values = image_values(device, 0), end = (size_t)images.count;
+    if (tfuse_cuda_is_pinned(planes, end * values * sizeof(float)))
+        return tfuse_cuda_convert_planes(device, images, planes);
+    for (size_t first = 0, used = 0; first < end; first += images_per_load(device)) {
         const tfuse_cuda_share some = {images.stream, first,
-                                       (int)smaller(end - first, images_per_piece(device))};
-        const float *staged =
-            stage(device, planes + first * values, some.count * values * sizeof(float), used);
-        if (!staged || !tfuse_cuda_convert_planes(device, some, staged)) return false;
+                                       (int)smaller(end - first, images_per_load(device))};
+        const size_t bytes = some.count * values * sizeof(float);
+        if (used + bytes > device->staged_input_bytes) {
+            if (!tfuse_cuda_check(tfuse_cuda_stream_wait(images.stream))) return false;
+            used = 0;
+        }
+        copy(device, device->staged_input + used, planes + first * values, bytes);
+        if (!tfuse_cuda_convert_planes(device, some, (const float *)(device->staged_input + used)))
+            return false;
+        used += bytes;
     }
     return true;
-}
-
-void tfuse_cuda_send_ahead(const tfuse_device *device, tfuse_feed *feed, void **buffer) {
-    const size_t bytes = feed->count * picture_bytes(device);
-    const int index = device->gpu.index;
-    tfuse_cuda_visit visit;
-    if (bytes < LARGE_BYTES || tfuse_cuda_enter(index, &visit) != 0) return;
-    feed->sent_ahead =
-        tfuse_cuda_is_pinned(feed->pixels, bytes) &&
-        (*buffer || tfuse_cuda_allocate(index, device->plan->batch * picture_bytes(device), buffer) == 0) &&
-        tfuse_cuda_copy(index, *buffer, feed->pixels, bytes) == 0;
-    if (feed->sent_ahead) feed->pixels = *buffer;
-    tfuse_cuda_leave(&visit);
 }
 
 // ---- A run
@@ -145,54 +99,40 @@ static float *staged_output(const tfuse_device *device, int output) {
     return start;
 }
 
-static tfuse_cuda_share share_of(const tfuse_device *device, int count, int tracks, int track) {
-    return (tfuse_cuda_share){tfuse_cuda_track(device, track).stream, (size_t)track * (count / tracks),
-                              count / tracks};
+static bool start_pass(const tfuse_device *device, const tfuse_feed *feed, tfuse_cuda_share images) {
+    const bool full = feed->count == device->plan->batch;
+    if (full && feed->pixels && device->late_graph) return tfuse_cuda_upload(device, feed, true);
+    return (feed->tensor ? send_planes(device, feed->tensor, images) : send_pixels(device, feed, images)) &&
+           (full ? tfuse_cuda_check(tfuse_cuda_graph_launch(device->graph, images.stream))
+                 : tfuse_plan_run(device->plan, &(tfuse_runner){.queue = &device->queue}, images.count));
 }
 
-static bool start_track(const tfuse_device *device, const tfuse_feed *feed, tfuse_cuda_share images,
-                        float *const *written, size_t *used) {
-    return (feed->tensor ? send_planes(device, feed->tensor, images, used)
-                         : send_pixels(device, feed, images, used)) &&
-           (feed->count == device->plan->batch
-                ? tfuse_cuda_check(tfuse_cuda_graph_launch(device->graphs[images.first > 0], images.stream))
-                : tfuse_plan_run(device->plan, &(tfuse_runner){.queue = &device->queue}, images.count)) &&
-           tfuse_cuda_convert_outputs(device, images, written, false);
-}
-
-static bool end_track(const tfuse_device *device, tfuse_cuda_share images, float *const *written,
-                      float *const *outputs) {
-    if (!tfuse_cuda_check(tfuse_cuda_stream_wait(images.stream))) return false;
-    for (int i = 0; i < device->plan->graph->output_count; i++) {
-        const size_t values = output_values(device, i), first = images.first * values;
+static bool end_pass(const tfuse_device *device, int count, float *const *written, float *const *outputs) {
+    if (!tfuse_cuda_check(tfuse_cuda_stream_wait(device->queue.stream))) return false;
+    for (int i = 0; i < device->plan->graph->output_count; i++)
         if (outputs[i] && outputs[i] != written[i])
-            copy(device, outputs[i] + first, written[i] + first, images.count * values * sizeof(float));
-    }
+            copy(device, outputs[i], written[i], count * output_values(device, i) * sizeof(float));
     return true;
 }
 
-// With two tracks, each computes while the other's images or outputs are on their way.
-static bool run_tracks(const tfuse_device *device, const tfuse_feed *feed, float *const *outputs) {
+static bool run_pass(const tfuse_device *device, const tfuse_feed *feed, float *const *outputs) {
+    const tfuse_cuda_share images = {device->queue.stream, 0, feed->count};
+    if (!start_pass(device, feed, images)) return false;
     float *written[TFUSE_MAX_OUTPUTS] = {NULL};
     for (int i = 0; i < device->plan->graph->output_count; i++) {
         const size_t bytes = feed->count * output_values(device, i) * sizeof(float);
         if (outputs[i])
             written[i] = tfuse_cuda_is_pinned(outputs[i], bytes) ? outputs[i] : staged_output(device, i);
     }
-    const int tracks = feed->count == device->plan->batch ? device->plan->tracks : 1;
-    size_t used = 0;
-    bool ok = true;
-    for (int track = 0; ok && track < tracks; track++)
-        ok = start_track(device, feed, share_of(device, feed->count, tracks, track), written, &used);
-    for (int track = 0; ok && track < tracks; track++)
-        ok = end_track(device, share_of(device, feed->count, tracks, track), written, outputs);
-    return ok;
+    return tfuse_cuda_convert_outputs(device, images, written, false) &&
+           end_pass(device, feed->count, written, outputs);
 }
 
 static bool run_whole(const tfuse_device *device, const tfuse_feed *feed, float *const *outputs) {
-    memcpy(device->staged_input, feed->pixels, feed->count * picture_bytes(device));
+    tfuse_cuda_stage(device->staged_input, feed->pixels,
+                     feed->count * tfuse_cuda_picture_bytes(device->plan));
     return tfuse_cuda_check(tfuse_cuda_graph_launch(device->whole_graph, device->queue.stream)) &&
-           end_track(device, share_of(device, feed->count, 1, 0), &device->staged_outputs, outputs);
+           end_pass(device, feed->count, &device->staged_outputs, outputs);
 }
 
 bool tfuse_cuda_run(tfuse_device *device, const tfuse_feed *feed, float *const *outputs) {
@@ -200,11 +140,16 @@ bool tfuse_cuda_run(tfuse_device *device, const tfuse_feed *feed, float *const *
     if (!tfuse_cuda_check(tfuse_cuda_enter(device->gpu.index, &visit))) return false;
     tfuse_cuda_range_begin("tfuse run");
     const bool whole = device->whole_graph && feed->pixels && feed->count == device->plan->batch;
-    const bool ok = (whole ? run_whole : run_tracks)(device, feed, outputs);
+    *device->overflowed = 0;
+    const bool ok = (whole ? run_whole : run_pass)(device, feed, outputs);
     if (!ok) tfuse_cuda_wait(device); // a kernel may be reading the feed
     tfuse_cuda_range_end();
     tfuse_cuda_leave(&visit);
     return ok;
+}
+
+bool tfuse_cuda_was_finite(const tfuse_device *device) {
+    return !*device->overflowed;
 }
 
 // ---- Setting up
@@ -234,13 +179,47 @@ static bool capture_whole(tfuse_device *device) {
     return tfuse_cuda_finish_capture(all.stream, launched, &device->whole_graph);
 }
 
+// Runs the staged pixels, and hashes the start of each image's outputs.
+static bool hash_pass(const tfuse_device *device, uint64_t *hash) {
+    enum { MOST_VALUES = 1 << 16 };
+    const tfuse_plan *plan = device->plan;
+    float *outputs[TFUSE_MAX_OUTPUTS] = {NULL};
+    for (int i = 0; i < plan->graph->output_count; i++) outputs[i] = staged_output(device, i);
+    if (!run_pass(device, &(tfuse_feed){plan->batch, .pixels = device->staged_input}, outputs)) return false;
+    for (int i = 0; i < plan->graph->output_count; i++)
+        for (int image = 0; image < plan->batch; image++)
+            *hash = XXH64(outputs[i] + image * output_values(device, i),
+                          smaller(output_values(device, i), MOST_VALUES) * sizeof(float), *hash);
+    return true;
+}
+
+// An image's result must not depend on whether its batch is full, but some kernels add in another order under
+// other tiles. So pieces keep theirs only if they give the whole batch's bits, on noise.
+static bool try_pieces(tfuse_device *device, size_t pixel_bytes) {
+    uint64_t noise = 1, whole = 0;
+    for (size_t at = 0; at < pixel_bytes; at += sizeof noise) {
+        noise ^= noise << 13, noise ^= noise >> 7, noise ^= noise << 17;
+        memcpy(device->staged_input + at, &noise, sizeof noise);
+    }
+    if (!hash_pass(device, &whole)) return false;
+    for (int own_tiles = 1; own_tiles >= 0; own_tiles--) {
+        uint64_t in_pieces = 0;
+        if (!tfuse_cuda_capture_pieces(device, own_tiles) || !hash_pass(device, &in_pieces)) return false;
+        if (in_pieces == whole) break;
+        tfuse_cuda_drop_pieces(device);
+    }
+    return true;
+}
+
 static bool allocate_staging(tfuse_device *device, size_t pixel_bytes, size_t output_bytes) {
-    // Room for a whole batch of bytes, and for at least a piece of floats.
-    const size_t floats = smaller(device->plan->batch, images_per_piece(device)) * image_values(device, 0);
+    // Room for a whole batch of bytes, and for at least a load of floats.
+    const size_t floats = smaller(device->plan->batch, images_per_load(device)) * image_values(device, 0);
     device->staged_input_bytes = pixel_bytes > floats * sizeof(float) ? pixel_bytes : floats * sizeof(float);
-    void *staged_input = NULL, *staged_outputs = NULL;
+    void *staged_input = NULL, *staged_outputs = NULL, *overflowed = NULL;
     int code = tfuse_cuda_allocate_pinned(device->staged_input_bytes, &staged_input);
     if (!code) code = tfuse_cuda_allocate_pinned(output_bytes, &staged_outputs);
+    if (!code) code = tfuse_cuda_allocate_pinned(sizeof *device->overflowed, &overflowed);
+    device->overflowed = overflowed;
     device->staged_input = staged_input;
     device->staged_outputs = staged_outputs;
     return tfuse_cuda_check(code) ||
@@ -250,20 +229,22 @@ static bool allocate_staging(tfuse_device *device, size_t pixel_bytes, size_t ou
 bool tfuse_cuda_set_up_staging(tfuse_device *device, size_t *bytes) {
     const tfuse_plan *plan = device->plan;
     const bool pictures = tfuse_takes_pictures(plan->steps[0].output.c);
-    const size_t pixel_bytes = plan->batch * picture_bytes(device), room = pixel_bytes + ALIGNMENT;
+    const size_t pixel_bytes = plan->batch * tfuse_cuda_picture_bytes(plan);
     size_t output_bytes = 0;
     for (int i = 0; i < plan->graph->output_count; i++)
         output_bytes += plan->batch * output_values(device, i) * sizeof(float);
-    if (!allocate_staging(device, room, output_bytes) || !load_conversions(device)) return false;
-    if (pixel_bytes < LARGE_BYTES)
+    if (!allocate_staging(device, pixel_bytes, output_bytes) || !load_conversions(device)) return false;
+    if (pixel_bytes < TFUSE_CUDA_LARGE_BYTES)
         return !pictures || plan->tracks > 1 || plan->graph->output_count > 1 || capture_whole(device);
 
     // Without the threads, the caller's copies alone.
-    const size_t copiers = smaller(device->threads ? device->threads : tfuse_cpu_cores(), MOST_COPIERS);
+    const size_t copiers =
+        smaller(device->threads ? device->threads : tfuse_cpu_cores(), TFUSE_CUDA_MOST_COPIERS);
     if (copiers > 1) device->copiers = tfuse_cpu_pool_create((int)copiers);
     void *landing = NULL;
-    if (pictures && !tfuse_cuda_check(tfuse_cuda_allocate(device->gpu.index, room, &landing))) return false;
+    if (pictures && !tfuse_cuda_check(tfuse_cuda_allocate(device->gpu.index, pixel_bytes, &landing)))
+        return false;
     device->landing = landing;
-    *bytes += pictures ? room : 0;
-    return true;
+    *bytes += pictures ? pixel_bytes : 0;
+    return plan->pieces == 1 || try_pieces(device, pixel_bytes);
 }

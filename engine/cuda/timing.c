@@ -5,32 +5,18 @@
 
 enum { REPLAYS = 10, PROFILE_COPIES = 10, PROFILE_REPLAYS = 2 };
 
-// One graph of all tracks, so that a pass has ended before the next one starts.
-static bool capture_pass(const tfuse_device *device, void **graph) {
-    void *stream = device->queue.stream, *branch = device->second_stream;
-    if (!tfuse_cuda_check(tfuse_cuda_capture_begin(stream))) return false;
-    bool ok = !branch || tfuse_cuda_check(tfuse_cuda_stream_follow(branch, stream));
-    for (int track = 0; ok && track < device->plan->tracks; track++)
-        ok = tfuse_cuda_launch_track(device, track);
-    int code = branch ? tfuse_cuda_stream_follow(stream, branch) : 0;
-    return tfuse_cuda_finish_capture(stream, ok && tfuse_cuda_check(code), graph);
-}
-
 // Passes are timed ten at a time, back to back, and each is given their mean.
 bool tfuse_cuda_time(tfuse_device *device, double *microseconds, int count) {
     tfuse_cuda_visit visit;
     if (!tfuse_cuda_check(tfuse_cuda_enter(device->gpu.index, &visit))) return false;
     tfuse_cuda_range_begin("tfuse time");
-    void *graph = NULL;
-    bool ok = capture_pass(device, &graph) &&
-              tfuse_cuda_check(tfuse_cuda_graph_launch(graph, device->queue.stream));
+    bool ok = tfuse_cuda_check(tfuse_cuda_graph_launch(device->graph, device->queue.stream));
     for (int first = 0; ok && first < count; first += REPLAYS) {
         int replays = count - first < REPLAYS ? count - first : REPLAYS;
         ok = tfuse_cuda_check(
-            tfuse_cuda_graph_time(graph, device->queue.stream, replays, &microseconds[first]));
+            tfuse_cuda_graph_time(device->graph, device->queue.stream, replays, &microseconds[first]));
         for (int i = 1; i < replays; i++) microseconds[first + i] = microseconds[first];
     }
-    tfuse_cuda_graph_destroy(graph);
     tfuse_cuda_range_end();
     tfuse_cuda_leave(&visit);
     return ok;

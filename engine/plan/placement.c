@@ -1,8 +1,9 @@
 // Where a plan's tensors and scratch memory lie in its arena.
 //
-// With two tracks, each half of the batch runs at its own pace, so the tracks must share no byte. The buffers
-// are placed once, at half their size. Each track takes a copy of that layout, and the whole batch takes it
-// doubled. The input and the outputs are the same for all, and lie in front.
+// Tracks and pieces are shares of a batch that run at their own pace, and so must have no byte in common. The
+// buffers are placed once, at the size of the smallest share. Each of those takes a copy of that layout, and
+// a larger share takes it enlarged. The input, the outputs and what the pieces hand on are the same for all,
+// and lie in front.
 #include "engine/context.h"
 #include "engine/limits.h"
 #include "engine/plan/arena.h"
@@ -12,11 +13,15 @@
 // Of one step.
 typedef struct tfuse_offsets {
     size_t output, scratch;
-    size_t track_bytes; // of an output that lies in front; otherwise 0
+    size_t front_bytes; // of an output that lies in front; otherwise 0
 } offsets;
 
 static size_t output_bytes(const tfuse_step *step) {
     return tfuse_tensor_pixels(&step->output) * step->output.pitch * tfuse_type_bytes(step->output.type);
+}
+
+static int most_shares(const tfuse_plan *plan) {
+    return plan->pieces > plan->tracks ? plan->pieces : plan->tracks;
 }
 
 static void use(const tfuse_plan *plan, tfuse_buffer *outputs, int step, int time) {
@@ -31,8 +36,8 @@ static void find_lifetimes(const tfuse_plan *plan, tfuse_buffer *outputs, tfuse_
     const tfuse_graph *graph = plan->graph;
     for (int i = 0; i < graph->node_count; i++) {
         const tfuse_step *step = &plan->steps[i];
-        outputs[i] = (tfuse_buffer){step->whole == i ? output_bytes(step) / plan->tracks : 0, i, 0};
-        scratch[i] = (tfuse_buffer){step->scratch_bytes / plan->tracks, i, i};
+        outputs[i] = (tfuse_buffer){step->whole == i ? output_bytes(step) : 0, i, 0};
+        scratch[i] = (tfuse_buffer){step->scratch_bytes, i, i};
     }
     for (int i = 0, first = 0, time = 0; i < graph->node_count; i++) {
         if (i == first + tfuse_step_span(&plan->steps[first])) first = i;
@@ -75,41 +80,50 @@ static void add_in_place(tfuse_plan *plan, tfuse_buffer *outputs) {
     }
 }
 
+static bool lies_in_front(const tfuse_plan *plan, const tfuse_buffer *buffer) {
+    return buffer->last == plan->graph->node_count ||
+           (buffer->first < plan->joint && buffer->last >= plan->joint);
+}
+
+// Each share of what lies in front must be aligned like any tensor, if a step before `end` writes it.
+static bool can_divide(const tfuse_plan *plan, const tfuse_buffer *outputs, int shares, int end) {
+    bool aligned = plan->batch % shares == 0;
+    for (const tfuse_buffer *each = outputs; each < outputs + plan->graph->node_count; each++)
+        aligned &= each->first >= end || !lies_in_front(plan, each) ||
+                   each->bytes / shares % TFUSE_ARENA_ALIGNMENT == 0;
+    return aligned;
+}
+
 static bool find_offsets(tfuse_plan *plan, tfuse_buffer *buffers) {
     const int count = plan->graph->node_count;
     find_lifetimes(plan, buffers, buffers + count);
     add_in_place(plan, buffers);
-    for (int i = 0; plan->tracks > 1 && i < count; i++) {
-        if (buffers[i].last < count) continue;
+    if (!can_divide(plan, buffers, plan->pieces, plan->joint)) plan->pieces = 1, plan->joint = 0;
+    if (!can_divide(plan, buffers, plan->tracks, count)) plan->tracks = 1;
+    const int shares = most_shares(plan);
+    for (int i = 0; shares > 1 && i < count; i++) {
+        if (!lies_in_front(plan, &buffers[i])) continue;
         plan->offsets[i] = (offsets){plan->front_bytes, 0, buffers[i].bytes};
-        plan->front_bytes += tfuse_round_up(plan->tracks * buffers[i].bytes, TFUSE_ARENA_ALIGNMENT);
+        plan->front_bytes += tfuse_round_up(buffers[i].bytes, TFUSE_ARENA_ALIGNMENT);
         buffers[i].bytes = 0;
     }
-    size_t track_bytes = 0;
-    if (!tfuse_arena_place(buffers, 2 * count, &track_bytes)) return false;
-    plan->arena_bytes = plan->front_bytes + plan->tracks * track_bytes;
+    for (int i = 0; i < 2 * count; i++) buffers[i].bytes /= shares;
+    size_t share_bytes = 0;
+    if (!tfuse_arena_place(buffers, 2 * count, &share_bytes)) return false;
+    plan->arena_bytes = plan->front_bytes + shares * share_bytes;
     for (int i = 0; i < count; i++) {
-        if (!plan->offsets[i].track_bytes) plan->offsets[i].output = buffers[i].offset;
+        if (!plan->offsets[i].front_bytes) plan->offsets[i].output = buffers[i].offset;
         plan->offsets[i].scratch = buffers[count + i].offset;
     }
     return true;
-}
-
-// The second half of the input and of each output must be aligned like any tensor.
-static bool can_halve(const tfuse_plan *plan) {
-    bool aligned = plan->batch % 2 == 0;
-    for (int i = -1; i < plan->graph->output_count; i++) {
-        const tfuse_step *step = &plan->steps[i < 0 ? 0 : plan->graph->outputs[i].node];
-        aligned &= output_bytes(step) / 2 % TFUSE_ARENA_ALIGNMENT == 0;
-    }
-    return aligned;
 }
 
 bool tfuse_plan_place(tfuse_context *context) {
     const tfuse_backend *backend = context->backend;
     tfuse_plan *plan = &context->plan;
 
-    plan->tracks = backend->gains_from_tracks && backend->gains_from_tracks(plan) && can_halve(plan) ? 2 : 1;
+    plan->tracks = plan->pieces = 1;
+    if (backend->divide) backend->divide(context->device, plan);
     const size_t count = (size_t)plan->graph->node_count;
     tfuse_buffer *buffers = tfuse_allocate(2 * count, sizeof *buffers);
     plan->offsets = tfuse_allocate(count, sizeof *plan->offsets);
@@ -117,7 +131,7 @@ bool tfuse_plan_place(tfuse_context *context) {
         plan->arena = backend->allocate(context->options.device_index, plan->arena_bytes);
     free(buffers);
     if (!plan->arena) return tfuse_fail_in("a batch of %d", plan->batch);
-    tfuse_plan_enter_track(plan, TFUSE_WHOLE_BATCH);
+    tfuse_plan_enter_share(plan, 0, 1);
     return true;
 }
 
@@ -127,15 +141,14 @@ void tfuse_plan_link(tfuse_plan *plan) {
             step->inputs[k] = plan->steps[step->node->inputs[k]].output;
 }
 
-void tfuse_plan_enter_track(tfuse_plan *plan, int track) {
-    const size_t scale = track == TFUSE_WHOLE_BATCH ? plan->tracks : 1,
-                 before = track == TFUSE_WHOLE_BATCH ? 0 : track;
+void tfuse_plan_enter_share(tfuse_plan *plan, int index, int count) {
+    const size_t scale = most_shares(plan) / count;
     char *front = plan->arena,
-         *own = front + plan->front_bytes + before * ((plan->arena_bytes - plan->front_bytes) / plan->tracks);
+         *own = front + plan->front_bytes + index * ((plan->arena_bytes - plan->front_bytes) / count);
     for (int i = 0; i < plan->graph->node_count; i++) {
         tfuse_step *step = &plan->steps[i];
         const offsets *holder = &plan->offsets[step->whole];
-        char *data = holder->track_bytes ? front + holder->output + before * holder->track_bytes
+        char *data = holder->front_bytes ? front + holder->output + index * (holder->front_bytes / count)
                                          : own + scale * holder->output;
         step->output.data = data + (size_t)step->first_channel * tfuse_type_bytes(step->output.type);
         step->scratch = own + scale * plan->offsets[i].scratch;

@@ -150,7 +150,11 @@ void tfuse_plan_free(tfuse_context *context) {
 }
 
 bool tfuse_plan_run(tfuse_plan *plan, const tfuse_runner *runner, int batch) {
-    for (int i = 0; i < plan->graph->node_count; i++) {
+    return tfuse_plan_run_steps(plan, runner, batch, 0, plan->graph->node_count);
+}
+
+bool tfuse_plan_run_steps(tfuse_plan *plan, const tfuse_runner *runner, int batch, int first, int end) {
+    for (int i = first; i < end; i++) {
         tfuse_step *step = &plan->steps[i];
         step->output.n = batch;
         for (int k = 0; k < step->node->input_count; k++) step->inputs[k].n = batch;

@@ -77,7 +77,7 @@ struct tfuse_step {
     bool joined;              // GPU: that problem runs in the launch of the one before it
 
     // Set by preparing.
-    size_t scratch_bytes; // on a GPU, a run of half the batch or less uses only the first half
+    size_t scratch_bytes; // on a GPU, a run of a share of the batch uses only that share of them
     size_t thread_bytes;  // CPU: what each thread needs to itself, apart from the arena; a multiple of 64
     void *state;          // the operator's own, one allocation; the plan frees it, also when preparing fails
     int launch_count;

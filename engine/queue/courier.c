@@ -1,6 +1,8 @@
 // The threads that run prepared batches.
 #include "engine/queue/queue.h"
 
+#include "engine/rank.h"
+
 #include <string.h>
 
 static bool lies_in_a_row(const tfuse_batch *batch, size_t bytes) {
@@ -28,17 +30,6 @@ static int gather(const tfuse_queue *queue, tfuse_batch *batch) {
     return count;
 }
 
-// Whether the context's batch before this one is still to be done.
-static bool follows_another(const tfuse_courier *courier) {
-    tfuse_queue *queue = courier->queue;
-    pthread_mutex_lock(&queue->lock);
-    const tfuse_batch *batch = queue->first;
-    while (batch->number < courier->next - queue->context_count) batch = batch->next;
-    const bool follows = batch->number == courier->next - queue->context_count && !batch->done;
-    pthread_mutex_unlock(&queue->lock);
-    return follows;
-}
-
 // False if the queue ends first.
 static bool await_free_outputs(const tfuse_courier *courier) {
     tfuse_queue *queue = courier->queue;
@@ -50,19 +41,42 @@ static bool await_free_outputs(const tfuse_courier *courier) {
     return !ending;
 }
 
+void tfuse_courier_shares(const tfuse_courier *courier, int slot, float **shares) {
+    const tfuse_context *context = courier->context;
+    for (int i = 0; i < context->plan.graph->output_count; i++)
+        shares[i] =
+            courier->outputs[i] ? courier->outputs[i] + slot * tfuse_info_values(&context->outputs[i]) : NULL;
+}
+
+static bool conclude(const tfuse_courier *courier, int slot) {
+    const tfuse_context *context = courier->context;
+    const tfuse_graph *graph = context->plan.graph;
+    const tfuse_queue_options *options = &courier->queue->options;
+    float *shares[TFUSE_MAX_OUTPUTS] = {NULL};
+    tfuse_courier_shares(courier, slot, shares);
+    if (!tfuse_context_check_finite(context, shares, 1)) return false;
+    if (options->normalize) tfuse_scale_to_length_1(shares[0], tfuse_info_values(&context->outputs[0]));
+    if (options->top)
+        tfuse_rank(context->model->graph, context->head_function, shares[graph->scoring.head],
+                   tfuse_graph_classes(graph), options->top, courier->top + (size_t)slot * options->top);
+    return true;
+}
+
 static void run(tfuse_courier *courier, tfuse_batch *batch) {
     const tfuse_context *context = courier->context;
+    const tfuse_lane_service *lanes = context->backend->lanes;
     const int count = gather(courier->queue, batch);
-    tfuse_feed feed = {count, .pixels = batch->pixels};
+    const tfuse_feed feed = {count, .pixels = batch->pixels};
     if (!count) return;
-    if (context->backend->send_ahead && follows_another(courier))
-        context->backend->send_ahead(context->device, &feed, &courier->sent);
+    const bool sent = lanes && lanes->send(context->device, &feed, &courier->lane);
     if (!await_free_outputs(courier)) return;
     pthread_mutex_lock(courier->turn);
-    const bool ok = context->backend->run(context->device, &feed, courier->outputs);
+    bool ok = sent ? lanes->start(context->device, courier->lane, courier->outputs)
+                   : context->backend->run(context->device, &feed, courier->outputs);
     pthread_mutex_unlock(courier->turn);
-    for (int i = 0; !ok && i < batch->count; i++)
-        if (!batch->items[i].fault) tfuse_item_fail(&batch->items[i]);
+    ok = ok && (!sent || lanes->finish(context->device, courier->lane));
+    for (tfuse_item *item = batch->items; item < batch->items + batch->count; item++)
+        if (!item->fault && !(ok && conclude(courier, item->slot))) tfuse_item_fail(item);
 }
 
 // NULL when the queue ends.

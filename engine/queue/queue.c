@@ -2,7 +2,6 @@
 #include "engine/queue/queue.h"
 
 #include "engine/limits.h"
-#include "engine/rank.h"
 #include "kernels/cpu/machine.h"
 
 #include <signal.h>
@@ -10,7 +9,6 @@
 #include <string.h>
 
 enum {
-    COURIERS_A_CONTEXT = 2,
     DECODERS_A_CONTEXT = 6, // a photo keeps only one multiprocessor busy
     SLOTS_A_WORKER = 8      // work for the others while one is on a slow photo
 };
@@ -72,7 +70,9 @@ static bool start_courier(tfuse_queue *queue, int index) {
         courier->outputs[i] = make_buffer(context, tfuse_info_values(&context->outputs[i]) * sizeof(float));
         if (!courier->outputs[i]) return false;
     }
-    return start_thread(&courier->thread, tfuse_queue_carry, courier, &queue->couriers_started);
+    courier->top = tfuse_allocate((size_t)queue->batch * queue->options.top, sizeof *courier->top);
+    return courier->top &&
+           start_thread(&courier->thread, tfuse_queue_carry, courier, &queue->couriers_started);
 }
 
 static bool list_decoders(tfuse_queue *queue) {
@@ -91,16 +91,14 @@ static bool start(tfuse_queue *queue, tfuse_context *const *contexts, int count)
     const int workers = contexts[0]->options.threads ? contexts[0]->options.threads : tfuse_cpu_cores();
     queue->batch = contexts[0]->options.batch;
     queue->context_count = count;
-    queue->courier_count = COURIERS_A_CONTEXT * count;
+    queue->courier_count = (contexts[0]->backend->lanes ? 3 : 2) * count;
     queue->tray_count = queue->courier_count + 1 + workers * SLOTS_A_WORKER / queue->batch;
     queue->contexts = tfuse_allocate((size_t)count, sizeof(tfuse_context *));
     queue->turns = tfuse_allocate((size_t)count, sizeof(pthread_mutex_t));
     queue->couriers = tfuse_allocate((size_t)queue->courier_count, sizeof *queue->couriers);
     queue->workers = tfuse_allocate((size_t)workers, sizeof(pthread_t));
     queue->trays = tfuse_allocate((size_t)queue->tray_count, sizeof *queue->trays);
-    queue->top = tfuse_allocate((size_t)queue->options.top, sizeof *queue->top);
-    if (!queue->contexts || !queue->turns || !queue->couriers || !queue->workers || !queue->trays ||
-        !queue->top)
+    if (!queue->contexts || !queue->turns || !queue->couriers || !queue->workers || !queue->trays)
         return false;
     for (; queue->entered < count; queue->entered++) {
         if (!tfuse_context_enter(contexts[queue->entered])) return false;
@@ -155,7 +153,8 @@ static void release_first(tfuse_queue *queue) {
 static void free_courier(const tfuse_courier *courier) {
     const tfuse_context *context = courier->context;
     for (int i = 0; i < TFUSE_MAX_OUTPUTS; i++) tfuse_buffer_free(context, courier->outputs[i]);
-    if (courier->sent) context->backend->release(context->options.device_index, courier->sent);
+    free(courier->top);
+    if (courier->lane) context->backend->lanes->close(context->device, courier->lane);
 }
 
 void tfuse_queue_free(tfuse_queue *queue) {
@@ -180,7 +179,6 @@ void tfuse_queue_free(tfuse_queue *queue) {
     free(queue->decoders);
     free(queue->workers);
     free(queue->trays);
-    free(queue->top);
     free(queue);
 }
 
@@ -262,30 +260,20 @@ static tfuse_batch *await_result(tfuse_queue *queue) {
     return batch;
 }
 
-static bool finish(tfuse_queue *queue, const tfuse_batch *batch, const tfuse_item *item,
+static void finish(tfuse_queue *queue, const tfuse_batch *batch, const tfuse_item *item,
                    tfuse_result *result) {
     const tfuse_courier *courier = &queue->couriers[batch->number % queue->courier_count];
     const tfuse_context *context = courier->context;
-    const tfuse_graph *graph = context->plan.graph;
-    for (int i = 0; i < graph->output_count; i++)
-        queue->shares[i] = courier->outputs[i]
-                               ? courier->outputs[i] + item->slot * tfuse_info_values(&context->outputs[i])
-                               : NULL;
-    if (!tfuse_context_check_finite(context, queue->shares, 1)) return false;
-    if (queue->options.normalize)
-        tfuse_scale_to_length_1(queue->shares[0], tfuse_info_values(&context->outputs[0]));
-    if (queue->options.top)
-        tfuse_rank(context->model->graph, context->head_function, queue->shares[graph->scoring.head],
-                   tfuse_graph_classes(graph), queue->options.top, queue->top);
-    *result = (tfuse_result){(const float *const *)queue->shares,
-                             queue->options.top ? queue->top : NULL,
-                             item->width,
-                             item->height,
-                             batch->pixels + item->slot * tfuse_prepared_bytes(context),
-                             item->path ? item->file.bytes : item->source.bytes,
-                             item->path ? item->file.size : item->source.size,
-                             item->on_gpu};
-    return true;
+    tfuse_courier_shares(courier, item->slot, queue->shares);
+    *result =
+        (tfuse_result){(const float *const *)queue->shares,
+                       queue->options.top ? courier->top + (size_t)item->slot * queue->options.top : NULL,
+                       item->width,
+                       item->height,
+                       batch->pixels + item->slot * tfuse_prepared_bytes(context),
+                       item->path ? item->file.bytes : item->source.bytes,
+                       item->path ? item->file.size : item->source.size,
+                       item->on_gpu};
 }
 
 tfuse_status tfuse_queue_take(tfuse_queue *queue, tfuse_result *result) {
@@ -293,7 +281,7 @@ tfuse_status tfuse_queue_take(tfuse_queue *queue, tfuse_result *result) {
     tfuse_batch *batch = await_result(queue);
     if (!batch) return tfuse_status_of(tfuse_fail(TFUSE_FAULT_ARGUMENT, "the queue is empty"));
     const tfuse_item *item = &batch->items[batch->taken++];
-    return tfuse_status_of(item->fault
-                               ? tfuse_fail(item->fault, "%s", item->error ? item->error : "out of memory")
-                               : finish(queue, batch, item, result));
+    if (!item->fault) finish(queue, batch, item, result);
+    return tfuse_status_of(!item->fault ||
+                           tfuse_fail(item->fault, "%s", item->error ? item->error : "out of memory"));
 }

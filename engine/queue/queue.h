@@ -1,6 +1,6 @@
 // A queue gathers pictures into batches, in order. Workers prepare a batch's pictures on a tray. A courier
-// then takes the tray to a context, and leaves the outputs for the caller. Each context has two couriers, so
-// that one brings the next batch while the other's is computed.
+// then takes the tray to a context, and leaves the outputs for the caller. Each context has two couriers:
+// one's batch is computed while the other's is ranked and taken. A GPU's third uploads the next meanwhile.
 #ifndef TFUSE_ENGINE_QUEUE_QUEUE_H
 #define TFUSE_ENGINE_QUEUE_QUEUE_H
 
@@ -41,7 +41,8 @@ typedef struct {
     pthread_mutex_t *turn; // at the context
     long next;             // the number of its batch
     float *outputs[TFUSE_MAX_OUTPUTS];
-    void *sent; // on the device, for pixels that go ahead
+    tfuse_prediction *top; // for each slot
+    tfuse_lane *lane;
     pthread_t thread;
 } tfuse_courier;
 
@@ -59,9 +60,8 @@ struct tfuse_queue {
     tfuse_courier *couriers;
     tfuse_shared_decoder *decoders; // on the GPU
     pthread_t *workers;
-    unsigned char **trays; // each is made when it is first needed
-    tfuse_prediction *top; // these two are the last result's
-    float *shares[TFUSE_MAX_OUTPUTS];
+    unsigned char **trays;            // each is made when it is first needed
+    float *shares[TFUSE_MAX_OUTPUTS]; // the last result's
     int batch, context_count, courier_count, decoder_count, tray_count;
     int entered, couriers_started, workers_started;
     pthread_mutex_t large_file_turn;
@@ -77,6 +77,9 @@ struct tfuse_queue {
 // The threads. Their arguments are a queue and a courier.
 void *tfuse_queue_work(void *argument);
 void *tfuse_queue_carry(void *argument);
+
+// A slot's share of each of the courier's outputs.
+void tfuse_courier_shares(const tfuse_courier *courier, int slot, float **shares);
 
 // Gives the item the thread's last failure.
 void tfuse_item_fail(tfuse_item *item);

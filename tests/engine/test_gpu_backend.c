@@ -259,7 +259,23 @@ TEST(gpu_inputs_arrive_whole) {
     }
 }
 
-TEST(gpu_large_inputs_arrive_in_pieces) {
+static void check_overflow(bench *b) {
+    const size_t count = b->gpu->plan.batch * output_values(b, 0);
+    float *input = pinned_noise(b, count, 8), *got = pinned(b, count * sizeof(float));
+    const float values[] = {1e6F, 1, -1e6F, NAN, 6e4F};
+    for (size_t i = 0; i < sizeof values / sizeof *values; i++) {
+        input[count - 1] = values[i];
+        CHECK(tfuse_run(b->gpu, input, b->gpu->plan.batch, &got) ==
+              (fabsf(values[i]) < 65504 ? TFUSE_OK : TFUSE_ERROR_NUMERIC));
+    }
+}
+
+TEST(gpu_reports_an_output_that_is_not_finite) {
+    if (!case_has_gpu()) SKIP("no GPU");
+    with_bench(mirror(17, 5, 7, 0, 0), (tfuse_options){.batch = 3}, check_overflow);
+}
+
+TEST(gpu_large_inputs_are_staged_in_parts) {
     if (!case_has_gpu()) SKIP("no GPU");
     with_bench(mirror(64, 61, 63, 0, 0), (tfuse_options){.batch = 4}, check_floats);
     with_bench(mirror(3, 461, 457, 0, 0), (tfuse_options){.batch = 5}, check_bytes);

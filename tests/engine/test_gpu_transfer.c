@@ -2,10 +2,16 @@
 #include "tests/support/check.h"
 #include "tests/support/sketch.h"
 
+#include "engine/context.h"
+#include "engine/cuda/backend.h"
+#ifdef TFUSE_EMULATED
+#include "tests/emulation/settings.h"
+#endif
+
 #include <stdlib.h>
 #include <string.h>
 
-enum { CHANNELS = 8, ROUNDS = 3 };
+enum { CHANNELS = 8, ROUNDS = 5 };
 
 // It reads a grid of pixels that reaches every edge, and has launches enough for two tracks.
 static tfuse_model *sampler(int side) {
@@ -17,17 +23,39 @@ static tfuse_model *sampler(int side) {
     return graph ? tfuse_model_adopt(graph) : NULL;
 }
 
+// Its first layers repay pieces. Several values cross any joint, and its last layers are small.
+static tfuse_model *brancher(int side, int stride) {
+    sketch s = sketch_begin(3, side, side, 1);
+    const int stem = sketch_relu(&s, sketch_conv(&s, 0, 16, 3, stride, 1));
+    const int wide = sketch_depthwise(&s, sketch_relu(&s, sketch_pointwise(&s, stem, 32)), 3, 1);
+    int x = sketch_pair(&s, &tfuse_op_add, sketch_pointwise(&s, wide, 16), stem);
+    x = sketch_pointwise(&s, sketch_squeeze_excite(&s, x), 16);
+    for (int i = 0; i < 24; i++) x = sketch_node(&s, x, (tfuse_node){.op = &tfuse_op_shuffle, .groups = 2});
+    x = sketch_conv(&s, sketch_pair(&s, &tfuse_op_concat, x, stem), CHANNELS, 1, side / stride / 4, 1);
+    for (int i = 0; i < 2; i++) x = sketch_conv(&s, x, CHANNELS, 3, 1, 1);
+    tfuse_graph *graph = sketch_end(&s, x);
+    return graph ? tfuse_model_adopt(graph) : NULL;
+}
+
+// The third batch is pageable, and so is run between those that are sent ahead.
 static bool queue_agrees(tfuse_context *gpu, const unsigned char *pixels, size_t bytes, int count,
                          const float *want, size_t values) {
     tfuse_queue *queue = NULL;
-    bool ok = tfuse_queue_create(&gpu, 1, NULL, &queue) == TFUSE_OK;
+    unsigned char *pageable = malloc(count * bytes);
+    bool ok = pageable && tfuse_queue_create(&gpu, 1, NULL, &queue) == TFUSE_OK;
+    for (int i = 0; ok && i < count; i++)
+        memcpy(pageable + i * bytes, pixels + (count - 1 - i) * bytes, bytes);
     for (int i = 0; ok && i < ROUNDS * count; i++)
-        ok = tfuse_queue_put(queue, &(tfuse_source){.prepared = pixels + i % count * bytes}) == TFUSE_OK;
+        ok = tfuse_queue_put(queue, &(tfuse_source){.prepared = (i / count == 2 ? pageable : pixels) +
+                                                                i % count * bytes}) == TFUSE_OK;
     tfuse_result got;
     for (int i = 0; ok && i < ROUNDS * count; i++)
         ok = tfuse_queue_take(queue, &got) == TFUSE_OK &&
-             relative_error(got.outputs[0], want + i % count * values, values) < 1e-2;
+             relative_error(got.outputs[0],
+                            want + (i / count == 2 ? count - 1 - i % count : i % count) * values,
+                            values) < 1e-2;
     tfuse_queue_free(queue);
+    free(pageable);
     return ok;
 }
 
@@ -52,8 +80,10 @@ static void check_ways(tfuse_context *cpu, tfuse_context *gpu, int batch, void *
     }
 }
 
-static void check_size(int side, int batch) {
-    tfuse_model *model = sampler(side);
+// Frees the model.
+static void check_size(tfuse_model *model, int batch, bool in_pieces) {
+    CHECK(model);
+    const int side = model->graph->nodes->shape.h;
     tfuse_options options = {sizeof options, TFUSE_DEVICE_CPU, .threads = 2, .batch = batch};
     tfuse_context *cpu = NULL, *gpu = NULL;
     bool ok = tfuse_context_create(model, &options, &cpu) == TFUSE_OK;
@@ -64,18 +94,31 @@ static void check_size(int side, int batch) {
          tfuse_buffer_create(cpu, size, &memory[0]) == TFUSE_OK &&
          tfuse_buffer_create(gpu, size, &memory[1]) == TFUSE_OK;
     if (ok) check_ways(cpu, gpu, batch, memory);
+    const bool has_pieces = ok && gpu->device->late_graph;
     tfuse_buffer_free(cpu, memory[0]);
     tfuse_buffer_free(gpu, memory[1]);
     tfuse_context_free(cpu);
     tfuse_context_free(gpu);
     tfuse_model_free(model);
-    CHECK(ok);
+    CHECK(ok && has_pieces == in_pieces);
 }
 
 TEST(gpu_batches_arrive_by_every_way) {
     if (!sketch_has_gpu()) SKIP("no GPU");
-    check_size(10, 1);
-    check_size(10, 3);
-    check_size(148, 32); // two large tracks
-    check_size(601, 3);  // two pieces, at odd addresses
+    check_size(sampler(10), 1, false);
+    check_size(sampler(10), 3, false);
+    check_size(sampler(148), 32, false); // two large tracks
+    check_size(sampler(601), 3, false);  // slices at odd addresses
+}
+
+TEST(gpu_batches_arrive_in_pieces) {
+    if (!sketch_has_gpu()) SKIP("no GPU");
+#ifdef TFUSE_EMULATED // a small network, on a GPU that is as small
+    const emulated_machine usual = emulated;
+    emulated.multiprocessors = 16;
+    check_size(brancher(320, 5), 32, true);
+    emulated = usual;
+#else
+    check_size(brancher(320, 2), 32, true);
+#endif
 }

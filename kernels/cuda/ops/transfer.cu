@@ -31,6 +31,7 @@ DEVICE void store_colour(const tfuse_tensor &tensor, unsigned pixel, const tfuse
 struct Planes {
     tfuse_tensor tensor;
     float *planes;
+    int *overflowed;
 };
 
 // A thread takes four channels of a pixel, and its neighbour the next pixel's.
@@ -54,8 +55,10 @@ template <class T> __global__ void to_planes(Planes job) {
     size_t image = plane / tensor.c;
     wait_for_previous_kernel();
     if (image >= static_cast<size_t>(tensor.n)) return;
-    job.planes[grid_index()] =
+    const float value =
         load_one(address_of<T>(tensor, image * area + spot, static_cast<int>(plane % tensor.c)));
+    job.planes[grid_index()] = value;
+    if (!(fabsf(value) < INFINITY)) *job.overflowed = 1;
 }
 
 // ---- RGB bytes. A thread block fetches its pixels 16 bytes at a time, and takes them apart in shared
@@ -264,9 +267,10 @@ int tfuse_cuda_from_planes(const tfuse_cuda_queue *queue, const float *planes, c
                           {*tensor, const_cast<float *>(planes)});
 }
 
-int tfuse_cuda_to_planes(const tfuse_cuda_queue *queue, const tfuse_tensor *tensor, float *planes) {
+int tfuse_cuda_to_planes(const tfuse_cuda_queue *queue, const tfuse_tensor *tensor, float *planes,
+                         int *overflowed) {
     return launch_threads(is_half(*tensor) ? to_planes<Half> : to_planes<float>,
-                          tfuse_tensor_pixels(tensor) * tensor->c, queue, {*tensor, planes});
+                          tfuse_tensor_pixels(tensor) * tensor->c, queue, {*tensor, planes, overflowed});
 }
 
 int tfuse_cuda_from_bytes(const tfuse_cuda_queue *queue, const unsigned char *rgb,

@@ -16,9 +16,11 @@ typedef struct {
     bool reversed, grey; // the channels are blue, green and red; or each is Pillow's luma
 } tfuse_cuda_normalization;
 
-// From and to floats in [n][c][h][w] order. Here the tensor's pitch may be any multiple of 4.
+// From and to floats in [n][c][h][w] order. Here the tensor's pitch may be any multiple of 4. A value
+// that is not finite sets *overflowed.
 int tfuse_cuda_from_planes(const tfuse_cuda_queue *queue, const float *planes, const tfuse_tensor *tensor);
-int tfuse_cuda_to_planes(const tfuse_cuda_queue *queue, const tfuse_tensor *tensor, float *planes);
+int tfuse_cuda_to_planes(const tfuse_cuda_queue *queue, const tfuse_tensor *tensor, float *planes,
+                         int *overflowed);
 
 // From tight RGB bytes, aligned to 16, to a tensor of one channel or three.
 int tfuse_cuda_from_bytes(const tfuse_cuda_queue *queue, const unsigned char *rgb,
