@@ -24,7 +24,7 @@ typedef struct {
 // Sums that are split otherwise would give other bits.
 static double judge(const tfuse_binding *b, const tfuse_choice *choice) {
     const tfuse_binding *whole = ((const piece_problem *)b->problem)->whole;
-    return b->splits == whole->splits ? choice->family->cost(b) : INFINITY;
+    return b->splits == whole->splits && !b->scratch_bytes ? choice->family->cost(b) : INFINITY;
 }
 
 // Means and their shares are added in an order that follows the configuration. They are so few that a trial
@@ -71,6 +71,11 @@ static void add_costs(const tfuse_device *device, const tfuse_plan *plan, const 
     }
 }
 
+// A row of legs needs all the multiprocessors, and a problem's scratch memory is laid out for tracks.
+static bool needs_whole_batch(const tfuse_step *step) {
+    return step->stages && (step->scratch_bytes || tfuse_cuda_choice(step)->family->joins);
+}
+
 // The last piece is done its own time after the upload, or later if the pieces queue for the GPU.
 void tfuse_cuda_choose_pieces(const tfuse_device *device, tfuse_plan *plan) {
     enum { LEAST_PIECE_BYTES = 2 << 20 };
@@ -79,7 +84,7 @@ void tfuse_cuda_choose_pieces(const tfuse_device *device, tfuse_plan *plan) {
         return;
     const double crossing = (double)piece_bytes(plan) / BUS_BYTES_PER_MICROSECOND;
     double whole = 0, each = 0, best = LEAST_GAIN_MICROSECONDS;
-    for (int i = 1; i < plan->graph->node_count && each < 2 * crossing;) {
+    for (int i = 1; i < plan->graph->node_count && each < 2 * crossing && !needs_whole_batch(&plan->steps[i]);) {
         add_costs(device, plan, &plan->steps[i], &whole, &each);
         const double gain = whole - each - (TFUSE_CUDA_PIECES - 1) * fmax(each - crossing, 0);
         i += tfuse_step_span(&plan->steps[i]);
