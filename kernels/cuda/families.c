@@ -7,7 +7,7 @@
 // clang-format off
 #define HOPPER(X) \
     X(separable) X(planar) X(inverted) X(whole_rows) X(stream) X(gate) X(dense) X(chain) X(stem) X(grouped) \
-    X(relay) X(resident)
+    X(relay) X(resident) X(normed)
 // clang-format on
 #else
 #define HOPPER(X)

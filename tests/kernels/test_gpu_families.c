@@ -263,7 +263,9 @@ __attribute__((constructor)) static void register_families(void) {
         snprintf(names[i][0], sizeof **names, "gpu_family_is_right_on_random_problems:%s",
                  tfuse_families[i]->name);
         snprintf(names[i][1], sizeof **names, "gpu_family_activates_every_half:%s", tfuse_families[i]->name);
-        test_register(names[i][0], check_random_problems), test_register(names[i][1], check_every_half);
+        test_register(names[i][0], check_random_problems);
+        if (strcmp(tfuse_families[i]->name, "normed") != 0) // it takes no activation
+            test_register(names[i][1], check_every_half);
     }
 }
 #else

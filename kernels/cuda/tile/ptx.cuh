@@ -79,6 +79,15 @@ DEVICE uint4 load_matrices(int address) {
     return a;
 }
 
+DEVICE uint2 load_two_matrices(int address) {
+    uint2 a;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0,%1},[%2];"
+                 : "=r"(a.x), "=r"(a.y)
+                 : "r"(address)
+                 : "memory");
+    return a;
+}
+
 // Starts to copy 16 bytes, or to write 16 zeros without reading if `real` is false.
 DEVICE void copy_async(int address, const void *source, bool real) {
     asm volatile("cp.async.cg.shared.global [%0],[%1],16,%2;" ::"r"(address), "l"(source), "r"(real ? 16 : 0)

@@ -104,6 +104,11 @@ inline uint4 load_matrices(int address) {
     return {matrices.fragment[0], matrices.fragment[1], matrices.fragment[2], matrices.fragment[3]};
 }
 
+inline uint2 load_two_matrices(int address) {
+    const uint4 four = load_matrices(threadIdx.x % 32 < 16 ? address : SHARED_BASE);
+    return {four.x, four.y};
+}
+
 inline void copy_async(int address, const void *source, bool real) {
     const int offset = address - SHARED_BASE;
     if (offset < 0 || offset > emulation::shared_bytes - 16 || offset % 16 ||
