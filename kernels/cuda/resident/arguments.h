@@ -27,6 +27,7 @@ typedef enum {
     TFUSE_TO_AVERAGE,
     TFUSE_TO_APPLY, // a matrix to a vector
     TFUSE_TO_COMBINE,
+    TFUSE_TO_MEET, // so that no rank ends, or overwrites a value, while another reads it
     TFUSE_TO_LOAD,
     TFUSE_TO_STORE,
     TFUSE_TO_CLEAR, // the slots that lie outside the map

@@ -73,6 +73,10 @@ static void add_transfer(builder *s, tfuse_chore_kind kind, const tfuse_tensor *
     if (kind != TFUSE_TO_CLEAR) chore->memory = map.data, chore->transfer.pitch = map.pitch;
 }
 
+static void add_meeting(builder *s) {
+    if (s->ranks > 1) add(s, TFUSE_TO_MEET, 0, vector_at(0), vector_at(0));
+}
+
 // Windows and means read every slot of the patches.
 static void add_clear(builder *s, const tfuse_tensor *value, int groups, tfuse_region planes) {
     const int side = tfuse_is_large(value) ? 2 * TFUSE_PATCH : TFUSE_PATCH;
@@ -217,6 +221,7 @@ static bool add_block(builder *s, const tfuse_block *block) {
     int source = s->narrow, wide = s->rest, spilled = 0;
     if (block->leading) {
         const int all = tfuse_groups(block->leading->output.c);
+        if (block->leading != s->b->problem->stages) add_meeting(s);
         if (block->last->second.c) source = wide, wide += narrow_bytes(&block->leading->output);
         add_filter(s, block->leading, (tfuse_slicing){1, all}, (span){0, all}, s->narrow, source);
     }
@@ -298,7 +303,9 @@ bool tfuse_bind_chores(tfuse_binding *b, const void *chosen) {
     lay_out_memory(&s, blocks, count);
     add_transfer(&s, TFUSE_TO_LOAD, input, tfuse_groups(input->c), planes_at(s.narrow, input));
     for (int i = 0; i < count; i++)
-        if (!add_block(&s, &blocks[i]) || p->count > TFUSE_MOST_CHORES) return false;
+        if (!add_block(&s, &blocks[i])) return false;
+    add_meeting(&s);
+    if (p->count > TFUSE_MOST_CHORES) return false;
     b->kernel = &tfuse_resident_kernels[c->ranks > 1],
     b->scratch_bytes = (size_t)p->scratch_bytes * (input->n + TFUSE_MOST_SCOUTS);
     b->call.blocks = (int64_t)c->ranks * b->images + send_scouts(&s);

@@ -27,13 +27,6 @@ struct Worker {
                                            static_cast<unsigned>(rank() * chore.slice_bytes + offset));
     }
 
-    // To the same place in every rank.
-    template <class T> DEVICE void give_to_all(int offset, T value) const {
-        UNROLL
-        for (int i = 0; i < TFUSE_MOST_RANKS; i++)
-            if (i < ranks()) *reinterpret_cast<T *>(peer_memory(i) + offset) = value;
-    }
-
     DEVICE void wait() const { block_barrier(); }
 
     // Calls use(i) for every i below `count`. With one loop whose lanes end apart, the compiler would no
@@ -46,6 +39,10 @@ struct Worker {
 
     DEVICE char *scratch() const { return list.scratch + int64_t{image()} * list.scratch_bytes; }
 };
+
+template <class T> DEVICE T in_rank(int rank, int offset) {
+    return *reinterpret_cast<const T *>(peer_memory(rank) + offset);
+}
 
 // The lane's row, of four matrices that are a group's first 16 slots in the order of an mma's fragment.
 DEVICE int fragment_row(tfuse_region planes, int group) {

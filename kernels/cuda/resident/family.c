@@ -86,6 +86,7 @@ static double chore_clocks(const tfuse_chore *chore, double full) {
     case TFUSE_TO_AVERAGE: return FITTED(496) + groups * (large ? FITTED(57.4) : FITTED(17));
     case TFUSE_TO_COMBINE:
         return FITTED(2060) + groups * (chore->sink.pitch == TFUSE_LARGE_PITCH ? FITTED(1100) : FITTED(327));
+    case TFUSE_TO_MEET: return 0;
     case TFUSE_TO_APPLY: return FITTED(4230) + groups * steps * (FITTED(8.2) + full * FITTED(2.21));
     default:
         return FITTED(315) +

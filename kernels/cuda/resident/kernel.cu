@@ -33,6 +33,8 @@ DEVICE void perform(const Worker &worker) {
         apply(worker);
     else if (worker.in_cluster && kind == TFUSE_TO_COMBINE)
         large ? combine<4 * AREA, TFUSE_LARGE_PITCH>(worker) : combine<AREA, TFUSE_SMALL_PITCH>(worker);
+    else if (worker.in_cluster && kind == TFUSE_TO_MEET)
+        cluster_barrier_to_read();
     else
         store_or_clear(worker);
 }
@@ -45,7 +47,6 @@ __global__ void __launch_bounds__(32 * WARPS, 1) resident(const __grid_constant_
     if (thread_index() == 0) shared_at<uint4>(0) = {};
     NO_UNROLL
     for (int i = warp; i < p.count; i += WARPS) prefetch_weights({p, p.chores[i], warp, IN_CLUSTER});
-    if (IN_CLUSTER) cluster_barrier();
     await_previous_kernel();
     if (!is_scout) load({p, p.chores[0], warp, IN_CLUSTER});
     NO_UNROLL

@@ -9,11 +9,17 @@ DEVICE bool is_for_all(const Worker &worker) {
 
 // Channel g of one half of one of the rank's groups.
 DEVICE void put(const Worker &worker, int group, int half, int g, uint32_t value) {
-    const int offset = worker.chore.sink.offset + 32 * group + 16 * half + 2 * g;
-    if (is_for_all(worker))
-        worker.give_to_all(offset + 32 * worker.rank() * worker.chore.groups, static_cast<uint16_t>(value));
-    else
-        shared_at<uint16_t>(offset) = static_cast<uint16_t>(value);
+    if (is_for_all(worker)) group += worker.rank() * worker.chore.groups;
+    shared_at<uint16_t>(worker.chore.sink.offset + 32 * group + 16 * half + 2 * g) = static_cast<uint16_t>(value);
+}
+
+// Four warps fetch the part of each other rank.
+DEVICE void fetch_other_parts(const Worker &worker) {
+    const int units = 2 * worker.chore.groups, rank = worker.warp / 4, unit = thread_index() % 128,
+              offset = worker.chore.sink.offset + 16 * (rank * units + unit);
+    cluster_barrier_to_read();
+    if (rank < worker.ranks() && rank != worker.rank() && unit < units)
+        shared_at<uint4>(offset) = in_rank<uint4>(rank, offset);
 }
 
 // A product with ones. The last 16 slots have only 1 or 4 of the patches'.
@@ -38,7 +44,7 @@ DEVICE void average(const Worker &worker) {
             put(worker, group, lane % 4, lane / 4,
                 pack_halves((lane % 4 ? sum.z : sum.x) * chore.vector.scale, 0));
     }
-    if (is_for_all(worker)) cluster_barrier();
+    if (is_for_all(worker)) fetch_other_parts(worker);
 }
 
 // The warps share the fragments evenly, whichever groups those belong to. Warp w leaves its sums for group g
@@ -108,5 +114,5 @@ DEVICE void apply(const Worker &worker) {
         if (pair < pairs)
             put(worker, group, 0, pair % 8, packed[0]), put(worker, group, 1, pair % 8, packed[0] >> 16);
     }
-    if (is_for_all(worker)) cluster_barrier();
+    if (is_for_all(worker)) fetch_other_parts(worker);
 }

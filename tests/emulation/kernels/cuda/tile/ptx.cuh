@@ -164,6 +164,10 @@ inline void cluster_barrier() {
     emulation::cluster_barrier();
 }
 
+inline void cluster_barrier_to_read() {
+    emulation::cluster_barrier();
+}
+
 inline char *peer_memory(int rank) {
     return emulation::peer_memory(rank);
 }
