@@ -67,14 +67,16 @@ TEST(gpu_sum_after_an_activation_costs_no_launch) {
     }
 }
 
-// Bottlenecks in a row. In the second form, each one's input is needed again at the end.
+// Bottlenecks in a row, dilated so that they make no legs. In the second form, each one's input is needed again
+// at the end.
 TEST(gpu_sum_replaces_a_residual_that_nothing_else_reads) {
     if (!case_has_gpu()) SKIP("no GPU");
     for (int form = 0; form < 2; form++) {
         sketch s = sketch_begin(8, 16, 16, 1);
         int x[4] = {sketch_conv(&s, 0, 128, 3, 1, 1)};
         for (int i = 0; i < 3; i++) {
-            const int narrow = sketch_conv(&s, sketch_relu(&s, sketch_pointwise(&s, x[i], 32)), 32, 3, 1, 1);
+            const int narrow = sketch_window_conv(&s, sketch_relu(&s, sketch_pointwise(&s, x[i], 32)), 32,
+                                                  (tfuse_window){{3, 3}, {1, 1}, {2, 2}});
             x[i + 1] =
                 sketch_relu(&s, sketch_pair(&s, &tfuse_op_add, sketch_pointwise(&s, narrow, 128), x[i]));
         }
