@@ -84,7 +84,8 @@ void tfuse_cuda_choose_pieces(const tfuse_device *device, tfuse_plan *plan) {
         return;
     const double crossing = (double)piece_bytes(plan) / BUS_BYTES_PER_MICROSECOND;
     double whole = 0, each = 0, best = LEAST_GAIN_MICROSECONDS;
-    for (int i = 1; i < plan->graph->node_count && each < 2 * crossing && !needs_whole_batch(&plan->steps[i]);) {
+    for (int i = 1;
+         i < plan->graph->node_count && each < 2 * crossing && !needs_whole_batch(&plan->steps[i]);) {
         add_costs(device, plan, &plan->steps[i], &whole, &each);
         const double gain = whole - each - (TFUSE_CUDA_PIECES - 1) * fmax(each - crossing, 0);
         i += tfuse_step_span(&plan->steps[i]);

@@ -67,8 +67,8 @@ TEST(gpu_sum_after_an_activation_costs_no_launch) {
     }
 }
 
-// Bottlenecks in a row, dilated so that they make no legs. In the second form, each one's input is needed again
-// at the end.
+// Bottlenecks in a row, dilated so that they make no legs. In the second form, each one's input is needed
+// again at the end.
 TEST(gpu_sum_replaces_a_residual_that_nothing_else_reads) {
     if (!case_has_gpu()) SKIP("no GPU");
     for (int form = 0; form < 2; form++) {

@@ -47,19 +47,23 @@ static bool bind(tfuse_binding *b, const void *chosen) {
     const tfuse_stage *filter = b->problem->stages, *norm = filter + 1;
     const tfuse_tensor *input = &filter->input;
     const int quads = 1 << c->quads_log2, rows = box_rows[c->shape];
-    const tfuse_tile tile = {1, tfuse_even_size(input->h, 8 / quads * rows), tfuse_even_size(input->w, 4 * quads),
-                             1};
+    const tfuse_tile tile = {1, tfuse_even_size(input->h, 8 / quads * rows),
+                             tfuse_even_size(input->w, 4 * quads), 1};
     tfuse_normed *p = b->call.arguments;
     *p = (tfuse_normed){.taps = tfuse_weights(b, filter, &tfuse_filter_fragments, 0),
                         .scalings = tfuse_weights(b, norm, &tfuse_scalings, 0),
                         .tap_bytes = (int)tfuse_filter_fragments.bytes(filter, 0),
                         .quads_log2 = c->quads_log2,
                         .row_bytes = row_bytes(patch_size(input->w, tile.columns), 2 * input->c, rows, quads),
+                        .lanes_log2 = 2,
+                        .share = 1 / (float)input->c,
                         .epsilon = norm->epsilon};
     while (TFUSE_NORMED_UNITS << p->lanes_log2 < tfuse_units(input->c)) p->lanes_log2++;
     b->kernel = &tfuse_normed_kernels[c->shape];
     tfuse_reserve(b, TFUSE_NORMED_PIXELS + (int64_t)patch_size(input->h, tile.rows) * p->row_bytes);
-    return tfuse_lay_out_grid(b, tile, c->warps, &p->grid);
+    if (!tfuse_lay_out_grid(b, tile, c->warps, &p->grid)) return false;
+    p->resident = tfuse_resident_blocks(b) * b->gpu->multiprocessors;
+    return true;
 }
 
 static double cost(const tfuse_binding *b) {
@@ -67,13 +71,14 @@ static double cost(const tfuse_binding *b) {
     const int rows = box_rows[b->kernel - tfuse_normed_kernels], units = p->grid.input.pitch / 16;
     tfuse_tally t = tfuse_tally_grid(b, &p->grid, FITTED(150));
     const double each = (double)b->call.shared_bytes / t.warps;
-    tfuse_add_phase(&t, t.warps, 1,
-                    (tfuse_item){each / units * FITTED(0.3), .trips = FITTED(2),
-                                 .bytes = each * FITTED_IN(1, 0.7, 2)});
+    tfuse_add_phase(
+        &t, t.warps, 1,
+        (tfuse_item){each / units * FITTED(0.3), .trips = FITTED(2), .bytes = each * FITTED_IN(1, 0.7, 2)});
     tfuse_add_phase(&t, units, 0,
                     (tfuse_item){FITTED(200) + rows * FITTED(45), rows * FITTED_IN(24, 14, 28),
                                  .lines = FITTED(80) + rows * FITTED(14),
-                                 .trips = (units > t.warps) * FITTED(0.5), .bytes = FITTED_IN(1000, 0, 1920)});
+                                 .trips = (units > t.warps) * FITTED(0.5),
+                                 .bytes = FITTED_IN(1000, 0, 1920)});
     tfuse_add_phase(&t, tfuse_ceil_div(tfuse_tile_pixels(&p->grid) << p->lanes_log2, 32), 0,
                     (tfuse_item){FITTED(220), .lines = FITTED(24), .stalls = FITTED(3) + 2 * p->lanes_log2,
                                  .bytes = FITTED_IN(1536, 1000, 3000)});

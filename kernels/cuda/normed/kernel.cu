@@ -1,12 +1,14 @@
-//    device memory --bulk copies--> pixels --filter, a warp for 8 channels--> the same pixels --norm--> output
+//    device memory --bulk copies--> pixels --filter, a warp for 8 channels--> the same pixels --norm-->
+//    output
 #include "kernels/cuda/normed/arguments.h"
 #include "kernels/cuda/tile/epilogue.cuh"
-#include "kernels/cuda/tile/filter.cuh"
+#include "kernels/cuda/tile/grid.cuh"
 #include "kernels/cuda/tile/tma.cuh"
 
 namespace {
 
 constexpr int HALO = TFUSE_NORMED_HALO, SIZE = 2 * HALO + 1, UNITS = TFUSE_NORMED_UNITS;
+constexpr int OUTSIDE = -(1 << 24); // as part of an offset, it leads to the zeros at 0
 
 // The tile and its halo, cut to the map.
 struct Patch {
@@ -35,18 +37,46 @@ struct Patch {
     }
 };
 
+// Calls into L2 the tile of the thread block that will take this one's place.
+DEVICE void prefetch_later_tile(const tfuse_normed &p, int warp) {
+    const int later = static_cast<int>(blockIdx.x) + p.resident;
+    if (later >= static_cast<int>(gridDim.x)) return;
+    const Tile tile = numbered_tile(p.grid, later);
+    NO_UNROLL
+    for (int row = warp; row < tile.rows; row += thread_count() / 32)
+        if (is_elected())
+            prefetch_span(p.grid.input.data + pixel_offset(p.grid.input, tile.image, tile.y + row, tile.x),
+                          tile.columns * p.grid.input.pitch);
+}
+
 // filter.cuh's product, but matrix rows g and g + 8 are the two slots of box g's quad. No register then
 // serves two rows of the map.
 template <int ROWS> struct BoxFilter {
+    static constexpr int WORDS = 2 * SIZE * 4;
+
     const Patch &patch;
-    Filter<SIZE, 1, false> &weights;
+    uint32_t taps[WORDS] = {}; // [channel][filter row][slot]
+    float4 bias[2];
+
+    // Most lanes keep their zeros.
+    DEVICE void load_weights(int unit) {
+        const int g = lane_index() / 4, t = lane_index() % 4;
+        const uint4 *record = reinterpret_cast<const uint4 *>(patch.p.taps) + unit * (2 * WORDS + 8);
+        UNROLL
+        for (int c = 0; c < 2; c++) bias[c] = load_constant(reinterpret_cast<const float4 *>(record + 2 * WORDS) + 2 * t + c);
+        UNROLL
+        for (int i = 0; g / 2 == t && i < WORDS; i += 4) {
+            const uint4 four = load_constant(record + 2 * i + g);
+            taps[i] = four.x, taps[i + 1] = four.y, taps[i + 2] = four.z, taps[i + 3] = four.w;
+        }
+    }
 
     DEVICE int top(int box) const { return (box >> patch.p.quads_log2) * ROWS; }
     DEVICE int left(int box) const { return (box & ((1 << patch.p.quads_log2) - 1)) * 4; }
 
-    // The pixels whose addresses the lane gives: their first row, and the rows that their columns have.
+    // The pixels whose addresses the lane gives: their first row, and their columns' offsets.
     struct Places {
-        int row, offsets[3], rows[3];
+        int row, offsets[3];
     };
 
     DEVICE Places first_places(int unit) const {
@@ -55,24 +85,20 @@ template <int ROWS> struct BoxFilter {
         UNROLL
         for (int i = 0; i < 3; i++) {
             const int column = patch.before - HALO + left(box) + 4 * i + lane_index() / 8;
-            places.offsets[i] = patch.offset(places.row, column) + 16 * unit;
-            places.rows[i] = opaque(within(column, patch.columns) ? patch.rows : 0);
+            places.offsets[i] = within(column, patch.columns) ? patch.offset(0, column) + 16 * unit : OUTSIDE;
         }
         return places;
-    }
-
-    // A pixel outside the patch is the zeros in its own banks.
-    DEVICE int address(const Places &places, int step, int i) const {
-        const int offset = places.offsets[i] + step * patch.p.row_bytes;
-        return shared_address(within(places.row + step, places.rows[i]) ? offset : offset & 0x70);
     }
 
     DEVICE void convolve(int unit, float4 (&sums)[ROWS][2]) const {
         const Places places = first_places(unit);
         UNROLL
         for (int step = 0; step < ROWS + SIZE - 1; step++) {
-            const uint4 a = load_matrices(address(places, step, 0)), b = load_matrices(address(places, step, 1));
-            const uint2 c = load_two_matrices(address(places, step, 2));
+            const int row = places.row + step,
+                      start = opaque(within(row, patch.rows) ? row * patch.p.row_bytes : OUTSIDE);
+            const auto address = [&](int i) { return shared_address(max(start + places.offsets[i], 0)); };
+            const uint4 a = load_matrices(address(0)), b = load_matrices(address(1));
+            const uint2 c = load_two_matrices(address(2));
             const uint2 slots[] = {{a.x, a.y}, {a.z, a.w}, {b.x, b.y}, {b.z, b.w}, c};
             UNROLL
             for (int i = 0; i < 4; i++) {
@@ -86,9 +112,10 @@ template <int ROWS> struct BoxFilter {
                 UNROLL
                 for (int y = 0; y < ROWS; y++) {
                     if (!within(step - y, SIZE)) continue;
-                    const uint32_t *taps = &weights.taps[(channel * SIZE + step - y) * 4 + first];
-                    sums[y][channel] = mma_16x8x16(pixels, taps[0], taps[1],
-                                                   step > y || first ? sums[y][channel] : weights.bias[channel]);
+                    const uint32_t *two = &taps[(channel * SIZE + step - y) * 4 + first];
+                    sums[y][channel] =
+                        mma_16x8x16(pixels, two[0], two[1],
+                                    step > y || first ? sums[y][channel] : bias[channel]);
                 }
             }
         }
@@ -96,36 +123,41 @@ template <int ROWS> struct BoxFilter {
 
     DEVICE void store(int unit, const float4 (&sums)[ROWS][2]) const {
         const int box = opaque(lane_index() / 4);
+        int offsets[4];
+        UNROLL
+        for (int x = 0; x < 4; x++)
+            offsets[x] = opaque(patch.offset(patch.above + top(box), patch.before + left(box) + x) + 16 * unit +
+                                4 * (lane_index() % 4));
         warp_barrier();
         UNROLL
-        for (int x = 0; x < 4; x++) {
-            const int first = patch.offset(patch.above + top(box), patch.before + left(box) + x) + 16 * unit +
-                              4 * (lane_index() % 4),
-                      rows = left(box) + x < patch.tile.columns ? patch.tile.rows - top(box) : 0;
-            const auto pixel = [&](const float4 &sum) { return x == 0 ? sum.x : x == 1 ? sum.y : x == 2 ? sum.z : sum.w; };
+        for (int y = 0; y < ROWS && top(box) + y < patch.tile.rows; y++) {
+            const float4 even = sums[y][0], odd = sums[y][1];
+            const uint32_t pixels[] = {pack_halves(even.x, odd.x), pack_halves(even.y, odd.y),
+                                       pack_halves(even.z, odd.z), pack_halves(even.w, odd.w)};
             UNROLL
-            for (int y = 0; y < ROWS; y++)
-                if (y < rows)
-                    shared_at<uint32_t>(first + y * patch.p.row_bytes) =
-                        pack_halves(pixel(sums[y][0]), pixel(sums[y][1]));
+            for (int x = 0; x < 4; x++)
+                if (left(box) + x < patch.tile.columns)
+                    shared_at<uint32_t>(offsets[x] + y * patch.p.row_bytes) = pixels[x];
         }
     }
 };
 
-// Neighbouring lanes share a pixel, and each keeps to the same few units.
+// Four or more neighbouring lanes share a pixel, and each keeps to the same few units.
 struct Norm {
     const Patch &patch;
     const tfuse_normed &p = patch.p;
-    const int lanes = 1 << p.lanes_log2, first_byte = 16 * (lane_index() & (lanes - 1));
+    int bytes[UNITS]; // their offsets in a pixel, or OUTSIDE
     float shifts[8 * UNITS], scales[8 * UNITS];
-
-    DEVICE int byte_of(int i) const { return first_byte + 16 * lanes * i; }
-    DEVICE bool has(int i) const { return byte_of(i) < p.grid.input.pitch; }
 
     DEVICE void load_weights() {
         UNROLL
+        for (int i = 0; i < UNITS; i++) {
+            const int byte = 16 * ((i << p.lanes_log2) + (lane_index() & ((1 << p.lanes_log2) - 1)));
+            bytes[i] = opaque(byte < p.grid.input.pitch ? byte : OUTSIDE);
+        }
+        UNROLL
         for (int i = 0; i < 8 * UNITS; i += 4) {
-            const int channel = (has(i / 8) ? byte_of(i / 8) / 2 : 0) + i % 8;
+            const int channel = max(bytes[i / 8], 0) / 2 + i % 8;
             const float4 *from = reinterpret_cast<const float4 *>(p.scalings) + (channel + (channel & ~15)) / 4;
             const float4 shift = load_constant(from), scale = load_constant(from + 4);
             shifts[i] = shift.x, shifts[i + 1] = shift.y, shifts[i + 2] = shift.z, shifts[i + 3] = shift.w;
@@ -133,34 +165,41 @@ struct Norm {
         }
     }
 
-    DEVICE float total(const float (&parts)[UNITS]) const {
-        float sum = 0;
+    // From a sum over four lanes.
+    DEVICE float mean_of(float sum) const {
         UNROLL
-        for (int i = 0; i < UNITS; i++) sum += has(i) ? parts[i] : 0;
-        UNROLL
-        for (int mask = 1; mask < 32; mask *= 2)
-            if (mask < lanes) sum += shuffle_xor(sum, mask);
-        return sum;
+        for (int bit = 2; bit < 5; bit++) {
+            if (bit >= p.lanes_log2) break;
+            sum += shuffle_xor(sum, 1 << bit);
+        }
+        return sum * p.share;
     }
 
-    // `to` is NULL for a pixel outside the tile.
-    DEVICE void normalise(int from, char *to, float share) const {
-        float values[8 * UNITS], sums[UNITS] = {}, squares[UNITS] = {};
+    DEVICE void normalise(int from, char *to) const {
+        constexpr uint32_t ONES = 0x3c003c00;
+        uint4 units[UNITS];
+        float4 sum = {};
+        UNROLL
+        for (int i = 0; i < UNITS; i++)
+            units[i] = shared_at<uint4>(max(from + bytes[i], 0)), sum = mma_16x8x16(units[i], ONES, ONES, sum);
+        const float mean = mean_of(sum.x + sum.z);
+
+        float values[8 * UNITS], squares = 0;
         UNROLL
         for (int i = 0; i < UNITS; i++) {
-            const uint4 unit = shared_at<uint4>(to && has(i) ? from + byte_of(i) : 0);
-            const uint32_t pairs[] = {unit.x, unit.y, unit.z, unit.w};
+            const uint32_t pairs[] = {units[i].x, units[i].y, units[i].z, units[i].w};
+            float own = 0;
             UNROLL
             for (int k = 0; k < 8; k++) {
-                values[8 * i + k] = k % 2 ? unpack_halves(pairs[k / 2]).y : unpack_halves(pairs[k / 2]).x;
-                sums[i] = k ? sums[i] + values[8 * i + k] : values[8 * i];
+                const float2 pair = unpack_halves(pairs[k / 2]);
+                const float value = values[8 * i + k] = (k % 2 ? pair.y : pair.x) - mean;
+                own = fmaf(value, value, own);
             }
+            if (bytes[i] >= 0) squares += own;
         }
-        const float mean = total(sums) * share;
-        UNROLL
-        for (int i = 0; i < 8 * UNITS; i++)
-            values[i] -= mean, squares[i / 8] = fmaf(values[i], values[i], squares[i / 8]);
-        const float scale = rsqrtf(total(squares) * share + p.epsilon);
+        squares += shuffle_xor(squares, 1), squares += shuffle_xor(squares, 2);
+        const float scale = rsqrtf(mean_of(squares) + p.epsilon);
+
         UNROLL
         for (int i = 0; i < UNITS; i++) {
             const auto scaled = [&](int k) { return fmaf(values[k] * scale, scales[k], shifts[k]); };
@@ -169,22 +208,20 @@ struct Norm {
             UNROLL
             for (int k = 0; k < 4; k++) pairs[k] = {scaled(8 * i + 2 * k), scaled(8 * i + 2 * k + 1)};
             activate_and_pack<TFUSE_IDENTITY>({}, pairs, words);
-            if (to && has(i)) *reinterpret_cast<uint4 *>(to + byte_of(i)) = {words[0], words[1], words[2], words[3]};
+            if (bytes[i] >= 0) *reinterpret_cast<uint4 *>(to + bytes[i]) = {words[0], words[1], words[2], words[3]};
         }
     }
 
+    // Lanes past the tile's edge repeat a pixel.
     DEVICE void run(int warp) const {
         const tfuse_map &output = p.grid.output;
-        char *const origin = output.data + output_offset(p.grid, patch.tile);
-        const float share = 2.0F / static_cast<float>(p.grid.input.pitch);
+        char *const origin = opaque(output.data + output_offset(p.grid, patch.tile));
+        const int count = pixel_count(p.grid, patch.tile);
         NO_UNROLL
-        for (int first = 32 * warp >> p.lanes_log2; first < pixel_count(p.grid, patch.tile);
-             first += thread_count() >> p.lanes_log2) {
-            int y = first + (lane_index() >> p.lanes_log2);
-            const int x = take_digit(y, p.grid.columns);
-            const bool inside = y < patch.tile.rows && x < patch.tile.columns;
-            normalise(patch.offset(patch.above + y, patch.before + x),
-                      inside ? origin + (y * output.width + x) * output.pitch : nullptr, share);
+        for (int first = 32 * warp >> p.lanes_log2; first < count; first += thread_count() >> p.lanes_log2) {
+            int y = min(first + (lane_index() >> p.lanes_log2), count - 1);
+            const int x = min(take_digit(y, p.grid.columns), patch.tile.columns - 1);
+            normalise(patch.offset(patch.above + y, patch.before + x), origin + (y * output.width + x) * output.pitch);
         }
     }
 };
@@ -194,24 +231,24 @@ __global__ void __launch_bounds__(THREADS, 1) normed(const __grid_constant__ tfu
     const Patch patch{p};
     const int warp = warp_index(), warps = thread_count() / 32, units = p.grid.input.pitch / 16,
               mbarrier = shared_address(TFUSE_NORMED_MBARRIER);
-    if (thread_index() < 8) shared_at<uint4>(16 * thread_index()) = {};
     if (thread_index() == 0) {
+        shared_at<uint4>(0) = {};
         start_mbarrier(mbarrier), expect_bytes(mbarrier, patch.rows * patch.columns * p.grid.input.pitch);
         if (blockIdx.x == 0) prefetch_span(p.taps, p.tap_bytes);
     }
-    Filter<SIZE, 1, false> weights;
-    weights.load_weights(p.taps, min(warp, units - 1));
+    BoxFilter<ROWS> filter{patch};
+    filter.load_weights(min(warp, units - 1));
     publish_shared(), block_barrier();
     await_previous_kernel();
     patch.copy(warp);
     wait_for_phase(mbarrier, 0);
+    prefetch_later_tile(p, warp);
 
-    const BoxFilter<ROWS> filter{patch, weights};
     NO_UNROLL
     for (int unit = warp; unit < units; unit += warps) {
         float4 sums[ROWS][2];
         filter.convolve(unit, sums);
-        if (unit + warps < units) weights.load_weights(p.taps, unit + warps);
+        if (unit + warps < units) filter.load_weights(unit + warps);
         filter.store(unit, sums);
     }
     Norm norm{patch};

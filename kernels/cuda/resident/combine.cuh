@@ -22,7 +22,8 @@ template <int SLOTS, int PITCH> DEVICE void add_up_share(const Worker &worker) {
             UNROLL
             for (int rank = 0; rank < TFUSE_MOST_RANKS; rank++)
                 if (quad < count && rank < ranks)
-                    parts[i][rank] = in_rank<float4>(rank, chore.source.offset + plane * TFUSE_FLOAT_PITCH(PITCH) + 16 * own);
+                    parts[i][rank] = in_rank<float4>(rank, chore.source.offset +
+                                                               plane * TFUSE_FLOAT_PITCH(PITCH) + 16 * own);
         }
         float2 pairs[2 * BATCH];
         uint32_t words[2 * BATCH];

@@ -10,7 +10,8 @@ DEVICE bool is_for_all(const Worker &worker) {
 // Channel g of one half of one of the rank's groups.
 DEVICE void put(const Worker &worker, int group, int half, int g, uint32_t value) {
     if (is_for_all(worker)) group += worker.rank() * worker.chore.groups;
-    shared_at<uint16_t>(worker.chore.sink.offset + 32 * group + 16 * half + 2 * g) = static_cast<uint16_t>(value);
+    shared_at<uint16_t>(worker.chore.sink.offset + 32 * group + 16 * half + 2 * g) =
+        static_cast<uint16_t>(value);
 }
 
 // Four warps fetch the part of each other rank.

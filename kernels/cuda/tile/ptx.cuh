@@ -144,8 +144,8 @@ DEVICE void cluster_barrier() {
 #endif
 }
 
-// The same where each has written only its own shared memory, and the others then read it. That spares a fence
-// for the whole device.
+// The same where each has written only its own shared memory, and the others then read it. That spares a
+// fence for the whole device.
 DEVICE void cluster_barrier_to_read() {
 #if __CUDA_ARCH__ >= 900 && CUDART_VERSION >= 12080
     asm volatile("fence.release.sync_restrict::shared::cta.cluster;"
