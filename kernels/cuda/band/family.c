@@ -152,23 +152,23 @@ static double cost(const tfuse_binding *b) {
     const double weights = p->stages[0].bytes + p->stages[1].bytes + p->stages[2].bytes,
                  input = patch_rows(s) * TFUSE_BAND_ROW_BYTES(s->steps) * (1 + dense);
     const double slice =
-        FITTED(4.36) +
-        expanded * (FITTED(2.12) + 4 * tfuse_activation_instructions(p->stages[0].activation)) +
-        s->rows * (dense ? FITTED(45.3) : FITTED(6.78)) + matrices * 8;
-    tfuse_tally t = tfuse_tally_grid(b, NULL, FITTED(7.3) + weights * FITTED(0.495) / b->call.threads);
+        FITTED(4.65) +
+        expanded * (FITTED(2.48) + 4 * tfuse_activation_instructions(p->stages[0].activation)) +
+        s->rows * (dense ? FITTED(42.6) : FITTED(6.95)) + matrices * 8;
+    tfuse_tally t = tfuse_tally_grid(b, NULL, FITTED(7.47) + weights * FITTED(0.66) / b->call.threads);
     t.prefetches = p->buffers == 2;
     const int bands =
         (int)((p->grid.batch * (int64_t)p->grid.down.value * p->grid.across.value + b->call.blocks - 1) /
               b->call.blocks);
     tfuse_add_phase(
         &t, bands, 0,
-        (tfuse_item){(FITTED(231) + input / 512 * FITTED(16.9) +
-                      matrices * s->units * (FITTED(2.61) + adds * FITTED(60.3)) + p->slices * slice) *
-                         (b->kernel->most_threads > 256 ? FITTED_IN(1.47, 1, 1.5) : 1),
+        (tfuse_item){(FITTED(206) + input / 512 * FITTED(25.1) +
+                      matrices * s->units * (FITTED(2.63) + adds * FITTED(46.9)) + p->slices * slice) *
+                         (b->kernel->most_threads > 256 ? FITTED_IN(1.5, 1, 1.5) : 1),
                      p->slices * (2 * expanded * s->steps + s->rows * (dense ? 36 : 6) + matrices * s->units),
                      .lines = p->slices * expanded * (4 * s->steps + 4) + input / 128,
-                     .stalls = p->slices * FITTED(6.66),
-                     .trips = (t.prefetches ? FITTED(0.194) : FITTED(2.71)) + adds,
+                     .stalls = p->slices * FITTED(3.84),
+                     .trips = (t.prefetches ? FITTED(0.1) : FITTED(2.81)) + adds,
                      .bytes = input + matrices * s->units * 256 * (1 + adds)});
     return tfuse_microseconds(&t);
 }

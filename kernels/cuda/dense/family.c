@@ -262,12 +262,12 @@ static double cost(const tfuse_binding *b) {
         .warpgroups = a->warpgroups,
         .staggered = a->in_turns,
         .instructions =
-            FITTED(102) + depth * FITTED(69.6) +
-            pairs * (FITTED(0.024) + tfuse_activation_instructions(last_term(b->problem)->activation) +
-                     adds * FITTED(0.263) + rounds * FITTED(0) + (a->norm.channels > 0) * FITTED(17.9) +
-                     integer * (FITTED(4.44) + adds * FITTED(4.57))),
-        .stall_clocks = FITTED(17.5) + !a->resident * FITTED(439) +
-                        (b->splits > 1 ? FITTED(269) + (b->splits + width * FITTED(1.04)) * FITTED(40.4) : 0),
+            FITTED(89.1) + depth * FITTED(77) +
+            pairs * (FITTED(0.007) + tfuse_activation_instructions(last_term(b->problem)->activation) +
+                     adds * FITTED(0.143) + rounds * FITTED(0) + (a->norm.channels > 0) * FITTED(18.5) +
+                     integer * (FITTED(4.1) + adds * FITTED(5.02))),
+        .stall_clocks = FITTED(15.7) + !a->resident * FITTED(474) +
+                        (b->splits > 1 ? FITTED(445) + (b->splits + width * FITTED(1.36)) * FITTED(42.4) : 0),
         .stored_bytes = moved * 64 * depth * end->output.c / a->terms[0].weights.columns / b->splits,
         .refills = tiles * a->steps / fmax(1, a->ring.slots - 1.0),
     };
@@ -280,14 +280,14 @@ static double cost(const tfuse_binding *b) {
             fmin(1, (2 - integer) * b->problem->stages[i].input.c / (term->weights.chunks * a->line_bytes));
         p.product_clocks +=
             steps * fmax(term->taps * tap,
-                         (term->taps * (FITTED(56.1) + tap * FITTED_IN(0.34, 0, 1)) + FITTED(148)) / issuing);
+                         (term->taps * (FITTED(63.5) + tap * FITTED_IN(0.3, 0, 1)) + FITTED(142)) / issuing);
         p.pixel_bytes += tiles * steps * term->pixel_bytes * real *
-                         (term->weights.columns > 1 ? FITTED_IN(0.868, 0.3, 1) : 1),
+                         (term->weights.columns > 1 ? FITTED_IN(0.873, 0.3, 1) : 1),
             p.copy_clocks +=
             tiles * steps *
             fmax(FITTED_IN(102, 30, 500),
-                 term->pixel_bytes * (FITTED_IN(2.06, 0, 4) / a->line_bytes + FITTED_IN(0.005, 0.005, 0.04)) *
-                     (term->is_matrix ? FITTED_IN(0.814, 0.2, 1) : 1));
+                 term->pixel_bytes * (FITTED_IN(2.12, 0, 4) / a->line_bytes + FITTED_IN(0.005, 0.005, 0.04)) *
+                     (term->is_matrix ? FITTED_IN(0.82, 0.2, 1) : 1));
         *(a->resident ? &p.resident_bytes : &p.weight_bytes) +=
             (a->resident ? 1 : tiles) * steps * term->weight_bytes;
     }

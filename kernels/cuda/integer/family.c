@@ -39,11 +39,11 @@ static double cost(const tfuse_binding *b) {
     tfuse_add_phase(
         &t, t.warps, 1,
         (tfuse_item){.instructions =
-                         steps * (FITTED(84.6) + width / 4) + FITTED(239) +
-                         width * (FITTED(14.3) + tfuse_activation_instructions(a->ending.activation) / 2),
+                         steps * (FITTED(77.6) + width / 4) + FITTED(237) +
+                         width * (FITTED(13.6) + tfuse_activation_instructions(a->ending.activation) / 2),
                      .mma = steps * width / 2,
                      .lines = steps * (32 + width * 5 / 8),
-                     .trips = FITTED(1.05) + steps * FITTED(0.883),
+                     .trips = FITTED(1.25) + steps * FITTED(0.891),
                      .bytes = steps * (PIXELS + width) * LINE / t.warps});
     return tfuse_microseconds(&t);
 }

@@ -63,34 +63,34 @@ static double chore_clocks(const tfuse_chore *chore, double full) {
         const int items = tfuse_ceil_div(groups, 4) * (1 + large), rounds = tfuse_ceil_div(items, 4);
         const double gated = chore->product.gates != 0;
         if (large)
-            return FITTED(912) +
-                   items * (steps * (FITTED(62.2) + gated * FITTED(4.11) + full * FITTED(2.12)) +
-                            FITTED(79.1) + activation * FITTED(22)) +
-                   rounds * (steps * FITTED(69.6) + FITTED(118)) +
-                   (chore->product.kept > 0) * (FITTED(614) + (steps - chore->product.kept) * FITTED(36.1));
-        return FITTED(696) +
-               items * (steps * (FITTED(30.2) + gated * FITTED(5.54) + full * FITTED(3.04)) + FITTED(35.3) +
-                        activation * FITTED(13.2)) +
-               rounds * (steps * FITTED(55.3) + FITTED(118));
+            return FITTED(929) +
+                   items * (steps * (FITTED(55.4) + gated * FITTED(4.19) + full * FITTED(2.17)) +
+                            FITTED(73.6) + activation * FITTED(21.3)) +
+                   rounds * (steps * FITTED(70.4) + FITTED(117)) +
+                   (chore->product.kept > 0) * (FITTED(709) + (steps - chore->product.kept) * FITTED(37.2));
+        return FITTED(747) +
+               items * (steps * (FITTED(27.8) + gated * FITTED(6.14) + full * FITTED(2.8)) + FITTED(35.6) +
+                        activation * FITTED(14.2)) +
+               rounds * (steps * FITTED(57.7) + FITTED(119));
     }
     case TFUSE_TO_CONVOLVE: {
         const bool stays_large = chore->sink.pitch == TFUSE_LARGE_PITCH;
         const int turns = tfuse_ceil_div(stays_large ? 2 * groups : (groups + 1) / 2, 4),
                   taps = chore->filter.size * chore->filter.size;
-        const double each = !large        ? FITTED(361) + taps * FITTED(26.9)
-                            : stays_large ? FITTED(428) + taps * FITTED(40.8)
-                                          : FITTED(454) + taps * FITTED(41);
-        return FITTED(414) + (turns + FITTED(1.99)) *
-                                 (each + activation * FITTED(42.1) + chore->filter.spills * FITTED(57.1));
+        const double each = !large        ? FITTED(392) + taps * FITTED(23)
+                            : stays_large ? FITTED(477) + taps * FITTED(40)
+                                          : FITTED(503) + taps * FITTED(36.1);
+        return FITTED(438) + (turns + FITTED(2.17)) *
+                                 (each + activation * FITTED(51.5) + chore->filter.spills * FITTED(60.3));
     }
-    case TFUSE_TO_AVERAGE: return FITTED(496) + groups * (large ? FITTED(57.4) : FITTED(17));
+    case TFUSE_TO_AVERAGE: return FITTED(501) + groups * (large ? FITTED(61) : FITTED(17.3));
     case TFUSE_TO_COMBINE:
-        return FITTED(2060) + groups * (chore->sink.pitch == TFUSE_LARGE_PITCH ? FITTED(1100) : FITTED(327));
+        return FITTED(1110) + groups * (chore->sink.pitch == TFUSE_LARGE_PITCH ? FITTED(801) : FITTED(198));
     case TFUSE_TO_MEET: return 0;
-    case TFUSE_TO_APPLY: return FITTED(4230) + groups * steps * (FITTED(8.2) + full * FITTED(2.21));
+    case TFUSE_TO_APPLY: return FITTED(2980) + groups * steps * (FITTED(9.55) + full * FITTED(2.18));
     default:
         return FITTED(315) +
-               groups * (large ? 4 : 1) * (chore->kind == TFUSE_TO_CLEAR ? FITTED(20) : FITTED(33));
+               groups * (large ? 4 : 1) * (chore->kind == TFUSE_TO_CLEAR ? FITTED(20) : FITTED(28.3));
     }
 }
 
@@ -104,8 +104,8 @@ static double cost(const tfuse_binding *b) {
         clocks += chore_clocks(&p->chores[i], b->call.shared_bytes > 195 << 10) +
                   busy * p->chores[i].weight_bytes * FITTED(0.002);
     for (int i = 0; b->splits > 1 && i < p->count; i++)
-        clocks += FITTED(246) + (p->chores[i].kind == TFUSE_TO_AVERAGE) * FITTED(1060);
-    return FITTED_IN(0.807, 0.5, 3) + waves * clocks * (1 + busy * FITTED_IN(0, 0, 0.2)) / b->gpu->megahertz;
+        clocks += FITTED(130) + (p->chores[i].kind == TFUSE_TO_AVERAGE) * FITTED(865);
+    return FITTED_IN(0.824, 0.5, 3) + waves * clocks * (1 + busy * FITTED_IN(0, 0, 0.2)) / b->gpu->megahertz;
 }
 
 const tfuse_family tfuse_resident_family = {"resident", sizeof(configuration), candidates,
