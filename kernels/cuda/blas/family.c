@@ -80,11 +80,11 @@ static double cost(const tfuse_binding *b) {
     const double peak = b->gpu->megahertz * b->gpu->multiprocessors * tfuse_peak_macs(b->gpu, s->output.type);
     const double arithmetic = tfuse_problem_macs(b->problem) / (peak * FITTED_IN(0.9, 0.4, 0.9));
     const double memory =
-        tfuse_copy_microseconds(b->gpu, tfuse_problem_bytes(b->problem) * FITTED_IN(1.03, 1, 2)) -
+        tfuse_copy_microseconds(b->gpu, tfuse_problem_bytes(b->problem) * FITTED_IN(1, 1, 2)) -
         tfuse_copy_microseconds(b->gpu, 0);
     const double steps = fmin(2048, (double)tfuse_taps_of(s) * s->input.c) / 64;
-    return FITTED_IN(2.92, 1, 5) + steps * FITTED_IN(0.038, 0, 0.5) +
-           hypot(arithmetic, memory) * (1 + FITTED(0.316) / steps);
+    return FITTED_IN(3.21, 1, 5) + steps * FITTED_IN(0.024, 0, 0.5) +
+           hypot(arithmetic, memory) * (1 + FITTED(0.657) / steps);
 }
 
 const tfuse_family tfuse_blas_family = {"cublasLt", 0,    candidates,    NULL,

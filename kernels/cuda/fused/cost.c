@@ -8,7 +8,7 @@ static void add_patch(tfuse_tally *t, const tfuse_fused *p) {
     const double units = (double)images * patch->rows * row_units;
     const double starts = (patch->flat ? 1 : images) * tfuse_ceil_div(row_units, patch->row_threads.value);
     const double copies = starts * tfuse_ceil_div(patch->flat ? images : patch->rows, patch->bands);
-    tfuse_add_copy(t, units, (starts * FITTED(0.37) + copies * FITTED(42.6)) * 32 * t->warps / units);
+    tfuse_add_copy(t, units, (starts * FITTED(0.368) + copies * FITTED(47.2)) * 32 * t->warps / units);
 }
 
 // An item is one slice down one strip.
@@ -24,27 +24,27 @@ static void add_sweep(tfuse_tally *t, const tfuse_fused *p) {
     const int rounds = tfuse_ceil_div(sweep->slices, sweep->slice_warps.value);
     const bool stored = !p->hidden.pitch;
     tfuse_item item = {
-        FITTED(9.17) + FITTED(52.4) / rounds + filter * FITTED(2.89) +
+        FITTED(8.65) + FITTED(50.9) / rounds + filter * FITTED(3.25) +
             pairs *
-                (FITTED(0.656) + 2.0 * channels / stride * tfuse_activation_instructions(sweep->activation)),
+                (FITTED(0.646) + 2.0 * channels / stride * tfuse_activation_instructions(sweep->activation)),
         filter,
-        .lines = pairs * (stored ? FITTED(1.11) : 8) / stride,
-        .stalls = pairs * FITTED(2.96),
-        .trips = FITTED(2.13),
+        .lines = pairs * (stored ? FITTED(1.01) : 8) / stride,
+        .stalls = pairs * FITTED(2.84),
+        .trips = FITTED(2.1),
         .bytes = 16.0 * channels * size * (size + 1) / places + stored * pairs * 256.0 * channels / stride};
     if (p->expand.steps) {
         const int streamed = p->expand.steps - TFUSE_RESIDENT_STEPS(size, t->binding->kernel->most_threads);
-        item.instructions += input_pairs * (FITTED(0.391) + p->expand.steps * FITTED(4.84) +
+        item.instructions += input_pairs * (FITTED(0.377) + p->expand.steps * FITTED(5.36) +
                                             8 * tfuse_activation_instructions(p->expand.activation));
         item.mma += input_pairs * 4 * p->expand.steps,
             item.lines += input_pairs * 8 * (p->expand.steps + size / 2.0);
-        item.stalls += input_pairs * (FITTED(9.22) + p->expand.steps * FITTED(0.026));
-        item.trips += input_pairs * fmax(streamed, 0) * FITTED(0.447);
+        item.stalls += input_pairs * (FITTED(8.97) + p->expand.steps * FITTED(0));
+        item.trips += input_pairs * fmax(streamed, 0) * FITTED(0.406);
         item.bytes += (p->expand.steps + 1.0) * TFUSE_FRAGMENT_BYTES / places;
     } else { // a warp takes only a sector of each pixel
-        item.instructions += input_pairs * FITTED(69.5), item.lines += input_pairs * FITTED(58.5);
-        item.trips += FITTED(1.74) + steps * FITTED(0);
-        item.bytes += input_pairs * 256 * channels * (1 + FITTED(4.05) / sweep->slice_warps.value);
+        item.instructions += input_pairs * FITTED(76.6), item.lines += input_pairs * FITTED(61.1);
+        item.trips += FITTED(1.66) + steps * FITTED(0);
+        item.bytes += input_pairs * 256 * channels * (1 + FITTED(4.09) / sweep->slice_warps.value);
     }
     tfuse_count_share(&item, &p->squeeze);
     tfuse_add_phase(t, sweep->slices * places, tfuse_ceil_div(places, sweep->strip_warps) * rounds, item);
@@ -62,14 +62,15 @@ static void add_product(tfuse_tally *t, const tfuse_product *product, int pixels
     const bool staged = product->staged >= 0, stored = !product->sink.pitch;
     const bool crowded = m * n * threads >= 4096; // its sums push other values out of the registers
     tfuse_item item = {
-        FITTED(603) + crowded * FITTED(887) + steps * (m * FITTED(0.114) + n + FITTED(0.999)),
+        FITTED(639) + crowded * FITTED(998) + steps * (m * FITTED(0.097) + n + FITTED(0.953)),
         2 * steps * m * n,
-        .lines = steps * (m * FITTED_IN(5.61, 2, 8) + n * FITTED_IN(0.5, 0.5, 6)) +
-                 staged * weights * FITTED(0.043) / items,
-        .stalls = FITTED(6.95) + steps * FITTED(0.524),
-        .trips = staged ? 0 : FITTED(1.29) + steps * FITTED(0.373) / TFUSE_WEIGHTS_AHEAD(m, n, threads),
+        .lines = steps * (m * FITTED_IN(5.71, 2, 8) + n * FITTED_IN(0.5, 0.5, 6)) +
+                 staged * weights * FITTED(0.045) / items,
+        .stalls = FITTED(6.39) + steps * FITTED(0.384),
+        .trips = staged ? 0 : FITTED(1.41) + steps * FITTED(0.354) / TFUSE_WEIGHTS_AHEAD(m, n, threads),
         .bytes = weights *
-                 (staged ? 1 : 1 + (down - 1) * FITTED(0.793) * tfuse_l1_misses(t->binding, weights)) / items};
+                 (staged ? 1 : 1 + (down - 1) * FITTED(0.692) * tfuse_l1_misses(t->binding, weights)) /
+                 items};
     tfuse_count_results(&item, warps, matrix->activation, stored,
                         stored && tfuse_last_stage(t->binding->problem)->second.c);
     tfuse_add_phase(t, items, tfuse_ceil_div(across, warps->across.value) * tfuse_ceil_div(down, warps->down),
@@ -79,12 +80,12 @@ static void add_product(tfuse_tally *t, const tfuse_product *product, int pixels
 double tfuse_fused_cost(const tfuse_binding *b) {
     const tfuse_fused *p = b->call.arguments;
     const int pixels = tfuse_tile_pixels(&p->grid);
-    tfuse_tally t = tfuse_tally_grid(b, &p->grid, p->depthwise.size ? FITTED(623) : FITTED(347));
+    tfuse_tally t = tfuse_tally_grid(b, &p->grid, p->depthwise.size ? FITTED(673) : FITTED(330));
     if (p->patch.units.value) add_patch(&t, p);
     if (p->depthwise.size) add_sweep(&t, p);
     if (p->norm.units)
         tfuse_add_phase(&t, tfuse_ceil_div(pixels * p->norm.units, 32), 0,
-                        (tfuse_item){FITTED(58), .lines = 12, .stalls = FITTED(8.7)});
+                        (tfuse_item){FITTED(56.9), .lines = 12, .stalls = FITTED(9.23)});
     for (int i = 0; i < 2; i++)
         if (p->products[i].matrix.steps) add_product(&t, &p->products[i], pixels);
     if (b->kernel == &tfuse_fused_lean) t.work *= FITTED_IN(1.28, 1, 1.5); // it spills

@@ -111,10 +111,10 @@ static double cost(const tfuse_binding *b) {
         .rounds = tfuse_ceil_div(tiles, warpgroups),
         .warpgroups = warpgroups,
         .staggered = true,
-        .product_clocks = 4 * chunks * parts * tfuse_product_clocks(pixels, false) + passes * FITTED(480),
+        .product_clocks = 4 * chunks * parts * tfuse_product_clocks(pixels, false) + passes * FITTED(474),
         .instructions =
-            FITTED(185) + parts * pixels * FITTED(1.21) + passes * FITTED(120) + shares * FITTED(179),
-        .stall_clocks = FITTED(475) + passes * FITTED(340) + shares * FITTED(86.4),
+            FITTED(155) + parts * pixels * FITTED(1.21) + passes * FITTED(83.5) + shares * FITTED(185),
+        .stall_clocks = FITTED(885) + passes * FITTED(516) + shares * FITTED(101),
         .stored_bytes = 128 * a->images * area,
         .pixel_bytes = warpgroups * patch * 2 * b->problem->stages->input.c,
         .copy_clocks = warpgroups * patch * chunks * FITTED_IN(1.27, 0.5, 6),

@@ -39,11 +39,11 @@ static double cost(const tfuse_binding *b) {
     tfuse_add_phase(
         &t, t.warps, 1,
         (tfuse_item){.instructions =
-                         steps * (FITTED(77.6) + width / 4) + FITTED(237) +
-                         width * (FITTED(13.6) + tfuse_activation_instructions(a->ending.activation) / 2),
+                         steps * (FITTED(67.8) + width / 4) + FITTED(223) +
+                         width * (FITTED(14.2) + tfuse_activation_instructions(a->ending.activation) / 2),
                      .mma = steps * width / 2,
                      .lines = steps * (32 + width * 5 / 8),
-                     .trips = FITTED(1.25) + steps * FITTED(0.891),
+                     .trips = FITTED(1.66) + steps * FITTED(0.828),
                      .bytes = steps * (PIXELS + width) * LINE / t.warps});
     return tfuse_microseconds(&t);
 }

@@ -22,9 +22,9 @@ typedef struct {
     int tap_bytes;
     int quads_log2; // of the boxes in a row
     int row_bytes;
-    int lanes_log2; // that normalise one pixel
+    int lanes_log2;       // that normalise one pixel
     float share, epsilon; // 1 / the channels
-    int resident; // thread blocks, on the whole GPU
+    int resident;         // thread blocks, on the whole GPU
 } tfuse_normed;
 
 TFUSE_KERNELS tfuse_normed_kernels[];

@@ -63,7 +63,8 @@ template <int ROWS> struct BoxFilter {
         const int g = lane_index() / 4, t = lane_index() % 4;
         const uint4 *record = reinterpret_cast<const uint4 *>(patch.p.taps) + unit * (2 * WORDS + 8);
         UNROLL
-        for (int c = 0; c < 2; c++) bias[c] = load_constant(reinterpret_cast<const float4 *>(record + 2 * WORDS) + 2 * t + c);
+        for (int c = 0; c < 2; c++)
+            bias[c] = load_constant(reinterpret_cast<const float4 *>(record + 2 * WORDS) + 2 * t + c);
         UNROLL
         for (int i = 0; g / 2 == t && i < WORDS; i += 4) {
             const uint4 four = load_constant(record + 2 * i + g);
@@ -113,9 +114,8 @@ template <int ROWS> struct BoxFilter {
                 for (int y = 0; y < ROWS; y++) {
                     if (!within(step - y, SIZE)) continue;
                     const uint32_t *two = &taps[(channel * SIZE + step - y) * 4 + first];
-                    sums[y][channel] =
-                        mma_16x8x16(pixels, two[0], two[1],
-                                    step > y || first ? sums[y][channel] : bias[channel]);
+                    sums[y][channel] = mma_16x8x16(pixels, two[0], two[1],
+                                                   step > y || first ? sums[y][channel] : bias[channel]);
                 }
             }
         }
@@ -126,8 +126,8 @@ template <int ROWS> struct BoxFilter {
         int offsets[4];
         UNROLL
         for (int x = 0; x < 4; x++)
-            offsets[x] = opaque(patch.offset(patch.above + top(box), patch.before + left(box) + x) + 16 * unit +
-                                4 * (lane_index() % 4));
+            offsets[x] = opaque(patch.offset(patch.above + top(box), patch.before + left(box) + x) +
+                                16 * unit + 4 * (lane_index() % 4));
         warp_barrier();
         UNROLL
         for (int y = 0; y < ROWS && top(box) + y < patch.tile.rows; y++) {
@@ -158,7 +158,8 @@ struct Norm {
         UNROLL
         for (int i = 0; i < 8 * UNITS; i += 4) {
             const int channel = max(bytes[i / 8], 0) / 2 + i % 8;
-            const float4 *from = reinterpret_cast<const float4 *>(p.scalings) + (channel + (channel & ~15)) / 4;
+            const float4 *from =
+                reinterpret_cast<const float4 *>(p.scalings) + (channel + (channel & ~15)) / 4;
             const float4 shift = load_constant(from), scale = load_constant(from + 4);
             shifts[i] = shift.x, shifts[i + 1] = shift.y, shifts[i + 2] = shift.z, shifts[i + 3] = shift.w;
             scales[i] = scale.x, scales[i + 1] = scale.y, scales[i + 2] = scale.z, scales[i + 3] = scale.w;
@@ -181,7 +182,8 @@ struct Norm {
         float4 sum = {};
         UNROLL
         for (int i = 0; i < UNITS; i++)
-            units[i] = shared_at<uint4>(max(from + bytes[i], 0)), sum = mma_16x8x16(units[i], ONES, ONES, sum);
+            units[i] = shared_at<uint4>(max(from + bytes[i], 0)),
+            sum = mma_16x8x16(units[i], ONES, ONES, sum);
         const float mean = mean_of(sum.x + sum.z);
 
         float values[8 * UNITS], squares = 0;
@@ -208,7 +210,8 @@ struct Norm {
             UNROLL
             for (int k = 0; k < 4; k++) pairs[k] = {scaled(8 * i + 2 * k), scaled(8 * i + 2 * k + 1)};
             activate_and_pack<TFUSE_IDENTITY>({}, pairs, words);
-            if (bytes[i] >= 0) *reinterpret_cast<uint4 *>(to + bytes[i]) = {words[0], words[1], words[2], words[3]};
+            if (bytes[i] >= 0)
+                *reinterpret_cast<uint4 *>(to + bytes[i]) = {words[0], words[1], words[2], words[3]};
         }
     }
 
@@ -221,7 +224,8 @@ struct Norm {
         for (int first = 32 * warp >> p.lanes_log2; first < count; first += thread_count() >> p.lanes_log2) {
             int y = min(first + (lane_index() >> p.lanes_log2), count - 1);
             const int x = min(take_digit(y, p.grid.columns), patch.tile.columns - 1);
-            normalise(patch.offset(patch.above + y, patch.before + x), origin + (y * output.width + x) * output.pitch);
+            normalise(patch.offset(patch.above + y, patch.before + x),
+                      origin + (y * output.width + x) * output.pitch);
         }
     }
 };

@@ -58,38 +58,38 @@ static void candidates(const tfuse_problem *problem, const tfuse_cuda_device *gp
 // A task takes the longer of its warps' chains of instructions and their reads of shared memory.
 static double task_clocks(const tfuse_task *task) {
     const double activation = tfuse_activation_instructions(task->activation);
-    const double stores = (task->map.pitch != 0) * FITTED(0.485) * task->pixels * task->groups;
+    const double stores = (task->map.pitch != 0) * FITTED(0.425) * task->pixels * task->groups;
     switch (task->kind) {
     case TFUSE_GATHER: {
         const double loads = task->pixels * task->gather.pixel_units.value / 32.0;
-        return FITTED(163) + loads * (FITTED(18) + (task->stride != 0) * FITTED(9.37) +
-                                      (task->second.pitch != 0) * FITTED(6.1));
+        return FITTED(174) + loads * (FITTED(17.7) + (task->stride != 0) * FITTED(12.1) +
+                                      (task->second.pitch != 0) * FITTED(6.32));
     }
     case TFUSE_PRODUCT: {
         const int tiles = task->product.tiles, groups = task->product.groups, area = tiles * groups,
                   items = task->product.items, parts = 1 << task->product.parts_log2,
                   steps = tfuse_ceil_div(task->product.steps, parts),
                   rounds = tfuse_ceil_div(items, task->warps);
-        const double chain = rounds * (steps * (FITTED(8.61) + FITTED(35.9) * area) + FITTED(178) +
-                                       (parts > 1 ? 1 : area) * (FITTED(103) + FITTED(36.4) * activation)) +
-                             (rounds - 1) * FITTED(210),
-                     work = items * (steps * (tiles + groups) * FITTED(4.02) +
-                                     area * (FITTED(8.52) + FITTED(1.51) * activation));
+        const double chain = rounds * (steps * (FITTED(6.74) + FITTED(36.5) * area) + FITTED(175) +
+                                       (parts > 1 ? 1 : area) * (FITTED(111) + FITTED(33.2) * activation)) +
+                             (rounds - 1) * FITTED(243),
+                     work = items * (steps * (tiles + groups) * FITTED(4.08) +
+                                     area * (FITTED(7.58) + FITTED(1.52) * activation));
         return hypot(chain, work) + stores +
-               (parts > 1) * (FITTED(397) + area * FITTED(5.09) * items + FITTED(4.65) * parts);
+               (parts > 1) * (FITTED(410) + area * FITTED(3.9) * items + FITTED(4.17) * parts);
     }
     case TFUSE_FILTER: {
         const int steps = task->record_bytes / TFUSE_TAP_BYTES - 1, items = task->filter.items,
                   rounds = tfuse_ceil_div(items, task->warps);
-        return stores + hypot(rounds * (steps * FITTED(20.8) + FITTED(264) + FITTED(9.07) * activation) +
-                                  (rounds - 1) * FITTED(157),
-                              items * (steps * (FITTED(10.9) + FITTED(3.31) * task->stride) + FITTED(17.2)));
+        return stores + hypot(rounds * (steps * FITTED(18.1) + FITTED(292) + FITTED(9.69) * activation) +
+                                  (rounds - 1) * FITTED(161),
+                              items * (steps * (FITTED(10.8) + FITTED(3.54) * task->stride) + FITTED(15.6)));
     }
     default: {
         const int terms = tfuse_ceil_div(task->sum.count, 1 << task->sum.lanes_log2);
-        const double each = task->kind == TFUSE_NORM ? FITTED(50) + task->warps * FITTED(20.2)
-                                                     : FITTED(19.8) + task->warps * FITTED(2.04);
-        return FITTED(238) + terms * each + task->sum.lanes_log2 * FITTED(55.2);
+        const double each = task->kind == TFUSE_NORM ? FITTED(49.4) + task->warps * FITTED(21.4)
+                                                     : FITTED(25.1) + task->warps * FITTED(1.67);
+        return FITTED(213) + terms * each + task->sum.lanes_log2 * FITTED(57.7);
     }
     }
 }
@@ -97,17 +97,17 @@ static double task_clocks(const tfuse_task *task) {
 // The weights arrive during the leg before, if there is room for both.
 static double cost(const tfuse_binding *b) {
     const tfuse_leg_arguments *p = b->call.arguments;
-    double clocks = FITTED(897), weights = 0, gathered = 0;
+    double clocks = FITTED(896), weights = 0, gathered = 0;
     int warps = 0;
     for (const tfuse_task *task = p->tasks; task < p->tasks + p->leg.end; task++) {
         clocks += task_clocks(task), weights += (double)task->groups * task->record_bytes;
         if (task->kind == TFUSE_GATHER) gathered += 16.0 * task->pixels * task->gather.pixel_units.value;
         warps += task->warps;
-        if (task > p->tasks && task[-1].warps + task->warps > TFUSE_RELAY_WORKERS) clocks += FITTED(141);
+        if (task > p->tasks && task[-1].warps + task->warps > TFUSE_RELAY_WORKERS) clocks += FITTED(155);
     }
     const double busy = (double)b->call.blocks / b->gpu->multiprocessors;
     const bool crowded = p->bytes > FITTED_IN(0.45, 0.4, 0.5) * p->all_bytes;
-    clocks += warps * FITTED(44) + gathered * busy * FITTED(0) + weights * (FITTED(0) + busy * FITTED(0)) +
+    clocks += warps * FITTED(44.3) + gathered * busy * FITTED(0) + weights * (FITTED(0) + busy * FITTED(0)) +
               crowded * (FITTED(0) + weights * FITTED(0.005));
 
     // The next leg adds up the tiles' means.
