@@ -7,6 +7,12 @@
 #include "engine/plan/step.h"
 #include "engine/tensorfuse.h"
 
+// Where each step's memory lies in the arena.
+typedef struct {
+    struct tfuse_place *places;
+    size_t front_bytes, track_bytes, piece_bytes;
+} tfuse_layout;
+
 // A fused graph at one input size, prepared for up to `batch` images, with its memory in place.
 typedef struct {
     tfuse_graph *graph; // borrows the model's weights
@@ -16,11 +22,13 @@ typedef struct {
     int tracks;          // 2 if the halves of a full batch can run side by side, else 1
     int pieces, joint;   // into which a full batch can be cut for the steps before `joint`; or 1 and 0
     void *arena;
-    size_t arena_bytes, front_bytes;
-    struct tfuse_offsets *offsets; // of each step's memory
+    size_t arena_bytes;
+    tfuse_layout layouts[2];
+    bool in_pieces; // picks the layout, for such a pass's early and late steps
 } tfuse_plan;
 
-// Points the steps at one of a batch's `count` tracks or pieces. The whole batch is number 0 of 1.
+// Points the steps at one of a batch's `count` tracks or pieces. The whole batch is number 0 of 1. Pieces
+// whose numbers differ by 2 must not run at once.
 void tfuse_plan_enter_share(tfuse_plan *plan, int index, int count);
 
 // A step for each node of the plan's graph, whose output is tight floats, or bytes if the node has levels.

@@ -125,8 +125,8 @@ static bool capture_piece(tfuse_device *device, tfuse_plan *early, int piece) {
 
 // The graphs hold all that they need of the copied steps.
 bool tfuse_cuda_capture_pieces(tfuse_device *device, bool own_tiles) {
-    const tfuse_plan *plan = device->plan;
-    tfuse_plan early = *plan;
+    tfuse_plan *plan = device->plan, early = *plan;
+    early.in_pieces = true;
     early.steps = tfuse_allocate((size_t)plan->graph->node_count, sizeof *early.steps);
     if (!early.steps) return false;
     memcpy(early.steps, plan->steps, plan->graph->node_count * sizeof *early.steps);
@@ -137,7 +137,11 @@ bool tfuse_cuda_capture_pieces(tfuse_device *device, bool own_tiles) {
     for (int i = 1; i < plan->joint; i++)
         if (early.steps[i].state != plan->steps[i].state) free(early.steps[i].state);
     free(early.steps);
-    return ok && tfuse_cuda_capture_pass(device, plan->joint, &device->late_graph);
+    plan->in_pieces = true;
+    ok = ok && tfuse_cuda_capture_pass(device, plan->joint, &device->late_graph);
+    plan->in_pieces = false;
+    tfuse_plan_enter_share(plan, 0, 1);
+    return ok;
 }
 
 void tfuse_cuda_drop_pieces(tfuse_device *device) {

@@ -1,27 +1,25 @@
 // Where a plan's tensors and scratch memory lie in its arena.
 //
-// Tracks and pieces are shares of a batch that run at their own pace, and so must have no byte in common. The
-// buffers are placed once, at the size of the smallest share. Each of those takes a copy of that layout, and
-// a larger share takes it enlarged. The input, the outputs and what the pieces hand on are the same for all,
-// and lie in front.
+// Tracks are halves of a batch that run at their own pace, and so must have no byte in common. The buffers
+// are placed once, at half their size. Each track takes a copy of that layout, and a whole batch takes it
+// enlarged. The input and the outputs are the same for all, and lie in front.
+//
+// A pass in pieces has a second layout in the same memory. There, one buffer that lives until the joint holds
+// two copies of all that a piece keeps to itself, in which the pieces take turns.
 #include "engine/context.h"
 #include "engine/limits.h"
 #include "engine/plan/arena.h"
 
 #include <stdlib.h>
 
-// Of one step.
-typedef struct tfuse_offsets {
-    size_t output, scratch;
-    size_t front_bytes; // of an output that lies in front; otherwise 0
-} offsets;
+// Of a step's output, and after all of those, of its scratch memory.
+typedef struct tfuse_place {
+    enum { IN_TRACK, IN_FRONT, IN_PIECE } region;
+    size_t offset, bytes; // the latter for the whole batch
+} place;
 
 static size_t output_bytes(const tfuse_step *step) {
     return tfuse_tensor_pixels(&step->output) * step->output.pitch * tfuse_type_bytes(step->output.type);
-}
-
-static int most_shares(const tfuse_plan *plan) {
-    return plan->pieces > plan->tracks ? plan->pieces : plan->tracks;
 }
 
 static void use(const tfuse_plan *plan, tfuse_buffer *outputs, int step, int time) {
@@ -80,42 +78,58 @@ static void add_in_place(tfuse_plan *plan, tfuse_buffer *outputs) {
     }
 }
 
-static bool lies_in_front(const tfuse_plan *plan, const tfuse_buffer *buffer) {
-    return buffer->last == plan->graph->node_count ||
-           (buffer->first < plan->joint && buffer->last >= plan->joint);
+static bool crosses(const tfuse_buffer *buffer, int time) {
+    return buffer->first < time && buffer->last >= time;
 }
 
-// Each share of what lies in front must be aligned like any tensor, if a step before `end` writes it.
+// Each share of what the steps before `end` hand on must be aligned like any tensor.
 static bool can_divide(const tfuse_plan *plan, const tfuse_buffer *outputs, int shares, int end) {
     bool aligned = plan->batch % shares == 0;
     for (const tfuse_buffer *each = outputs; each < outputs + plan->graph->node_count; each++)
-        aligned &= each->first >= end || !lies_in_front(plan, each) ||
-                   each->bytes / shares % TFUSE_ARENA_ALIGNMENT == 0;
+        aligned &= !crosses(each, end) || each->bytes / shares % TFUSE_ARENA_ALIGNMENT == 0;
     return aligned;
 }
 
-static bool find_offsets(tfuse_plan *plan, tfuse_buffer *buffers) {
+// The first half of the buffers has the whole batch's, and the second is room to work in. Without pieces,
+// `joint` is 0.
+static bool lay_out(tfuse_plan *plan, tfuse_buffer *whole, int joint) {
+    const int end = plan->graph->node_count, count = 2 * end;
+    tfuse_layout *layout = &plan->layouts[joint > 0];
+    tfuse_buffer *buffers = whole + count, *turns = &buffers[end]; // the input has no scratch memory
+    place *places = layout->places = tfuse_allocate((size_t)count, sizeof *places);
+    if (!places) return false;
+    for (int i = 0; i < count; i++) {
+        places[i] = (place){whole[i].last < joint ? IN_PIECE : IN_TRACK, 0, whole[i].bytes};
+        if (plan->tracks * plan->pieces > 1 && whole[i].last == end) {
+            places[i].region = IN_FRONT, places[i].offset = layout->front_bytes;
+            layout->front_bytes += tfuse_round_up(whole[i].bytes, TFUSE_ARENA_ALIGNMENT);
+        }
+        buffers[i] = whole[i],
+        buffers[i].bytes = places[i].region == IN_PIECE ? whole[i].bytes / plan->pieces : 0;
+    }
+    if (joint && !tfuse_arena_place(buffers, count, &layout->piece_bytes)) return false;
+    for (int i = 0; i < count; i++) {
+        if (places[i].region == IN_PIECE) places[i].offset = buffers[i].offset;
+        buffers[i].bytes = places[i].region == IN_TRACK ? whole[i].bytes / plan->tracks : 0;
+        if (crosses(&buffers[i], joint)) buffers[i].first = 0;
+    }
+    *turns = (tfuse_buffer){2 * layout->piece_bytes / plan->tracks, 0, joint - 1};
+    if (!tfuse_arena_place(buffers, count, &layout->track_bytes)) return false;
+    for (int i = 0; i < count; i++)
+        if (places[i].region != IN_FRONT)
+            places[i].offset += places[i].region == IN_PIECE ? turns->offset : buffers[i].offset;
+    const size_t bytes = layout->front_bytes + plan->tracks * layout->track_bytes;
+    if (bytes > plan->arena_bytes) plan->arena_bytes = bytes;
+    return true;
+}
+
+static bool find_places(tfuse_plan *plan, tfuse_buffer *buffers) {
     const int count = plan->graph->node_count;
     find_lifetimes(plan, buffers, buffers + count);
     add_in_place(plan, buffers);
-    if (!can_divide(plan, buffers, plan->pieces, plan->joint)) plan->pieces = 1, plan->joint = 0;
     if (!can_divide(plan, buffers, plan->tracks, count)) plan->tracks = 1;
-    const int shares = most_shares(plan);
-    for (int i = 0; shares > 1 && i < count; i++) {
-        if (!lies_in_front(plan, &buffers[i])) continue;
-        plan->offsets[i] = (offsets){plan->front_bytes, 0, buffers[i].bytes};
-        plan->front_bytes += tfuse_round_up(buffers[i].bytes, TFUSE_ARENA_ALIGNMENT);
-        buffers[i].bytes = 0;
-    }
-    for (int i = 0; i < 2 * count; i++) buffers[i].bytes /= shares;
-    size_t share_bytes = 0;
-    if (!tfuse_arena_place(buffers, 2 * count, &share_bytes)) return false;
-    plan->arena_bytes = plan->front_bytes + shares * share_bytes;
-    for (int i = 0; i < count; i++) {
-        if (!plan->offsets[i].front_bytes) plan->offsets[i].output = buffers[i].offset;
-        plan->offsets[i].scratch = buffers[count + i].offset;
-    }
-    return true;
+    if (!can_divide(plan, buffers, plan->pieces, plan->joint)) plan->pieces = 1, plan->joint = 0;
+    return lay_out(plan, buffers, 0) && (!plan->joint || lay_out(plan, buffers, plan->joint));
 }
 
 bool tfuse_plan_place(tfuse_context *context) {
@@ -124,10 +138,8 @@ bool tfuse_plan_place(tfuse_context *context) {
 
     plan->tracks = plan->pieces = 1;
     if (backend->divide) backend->divide(context->device, plan);
-    const size_t count = (size_t)plan->graph->node_count;
-    tfuse_buffer *buffers = tfuse_allocate(2 * count, sizeof *buffers);
-    plan->offsets = tfuse_allocate(count, sizeof *plan->offsets);
-    if (buffers && plan->offsets && find_offsets(plan, buffers))
+    tfuse_buffer *buffers = tfuse_allocate(4 * (size_t)plan->graph->node_count, sizeof *buffers);
+    if (buffers && find_places(plan, buffers))
         plan->arena = backend->allocate(context->options.device_index, plan->arena_bytes);
     free(buffers);
     if (!plan->arena) return tfuse_fail_in("a batch of %d", plan->batch);
@@ -141,17 +153,24 @@ void tfuse_plan_link(tfuse_plan *plan) {
             step->inputs[k] = plan->steps[step->node->inputs[k]].output;
 }
 
+static char *address_of(const tfuse_plan *plan, int buffer, size_t index, size_t count) {
+    const tfuse_layout *layout = &plan->layouts[plan->in_pieces];
+    const place at = layout->places[buffer];
+    const size_t tracks = plan->tracks, turn = index % 2, each = count / tracks;
+    char *front = plan->arena, *first = front + layout->front_bytes + at.offset;
+    if (at.region == IN_FRONT) return front + at.offset + index * (at.bytes / count);
+    if (at.region == IN_PIECE)
+        return first + turn % tracks * layout->track_bytes + turn / tracks * layout->piece_bytes;
+    return each ? first + index / each * layout->track_bytes + index % each * (at.bytes / count)
+                : first + at.offset;
+}
+
 void tfuse_plan_enter_share(tfuse_plan *plan, int index, int count) {
-    const size_t scale = most_shares(plan) / count;
-    char *front = plan->arena,
-         *own = front + plan->front_bytes + index * ((plan->arena_bytes - plan->front_bytes) / count);
     for (int i = 0; i < plan->graph->node_count; i++) {
         tfuse_step *step = &plan->steps[i];
-        const offsets *holder = &plan->offsets[step->whole];
-        char *data = holder->front_bytes ? front + holder->output + index * (holder->front_bytes / count)
-                                         : own + scale * holder->output;
-        step->output.data = data + (size_t)step->first_channel * tfuse_type_bytes(step->output.type);
-        step->scratch = own + scale * plan->offsets[i].scratch;
+        step->output.data = address_of(plan, step->whole, index, count) +
+                            (size_t)step->first_channel * tfuse_type_bytes(step->output.type);
+        step->scratch = address_of(plan, plan->graph->node_count + i, index, count);
     }
     tfuse_plan_link(plan);
 }

@@ -93,7 +93,7 @@ static void free_plan(const tfuse_context *context, const tfuse_plan *plan, int 
     if (plan->arena) context->backend->release(context->options.device_index, plan->arena);
     for (int i = 0; plan->steps && i < plan->graph->node_count; i++) free(plan->steps[i].state);
     free(plan->steps);
-    free(plan->offsets);
+    free(plan->layouts[0].places), free(plan->layouts[1].places);
     free(places);
     tfuse_graph_free(plan->graph);
 }
