@@ -11,7 +11,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { THREADS = 8, ROUNDS = 3, RUNS = 10, IMAGES = 3 };
+enum { THREADS = 8, ROUNDS = 3, IMAGES = 3 };
+
+#ifdef TFUSE_EMULATED // which runs one kernel at a time, so that more runs would meet nothing new
+enum { RUNS = 2 };
+#else
+enum { RUNS = 10 };
+#endif
 
 typedef struct {
     tfuse_model *model;
