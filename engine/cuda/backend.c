@@ -160,7 +160,7 @@ static bool prepare(tfuse_step *step, const tfuse_target *target) {
 // A launch leaves multiprocessors idle as it starts and ends, which the other track's launches then fill.
 // That needs many launches of many thread blocks. Plans that lean on persistent kernels lose up to 8%.
 static bool gains_from_tracks(const tfuse_plan *plan) {
-    enum { LEAST_BATCH = 32, LEAST_LAUNCHES = 8 };
+    enum { LEAST_BATCH = 64, LEAST_LAUNCHES = 8 };
     int launches = 0;
     double all = 0, persistent = 0;
     for (const tfuse_step *step = plan->steps; step < plan->steps + plan->graph->node_count; step++) {

@@ -131,7 +131,7 @@ static void check_tracks(bench *b) {
 
 TEST(gpu_two_tracks_give_the_bits_of_one) {
     if (!case_has_gpu()) SKIP("no GPU");
-    with_bench(many_launches(), (tfuse_options){.batch = 32}, check_tracks);
+    with_bench(many_launches(), (tfuse_options){.batch = 64}, check_tracks);
 }
 
 static void check_dependent_launch(bench *b) {

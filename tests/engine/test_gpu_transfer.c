@@ -107,7 +107,7 @@ TEST(gpu_batches_arrive_by_every_way) {
     if (!sketch_has_gpu()) SKIP("no GPU");
     check_size(sampler(10), 1, false);
     check_size(sampler(10), 3, false);
-    check_size(sampler(148), 32, false); // two large tracks
+    check_size(sampler(106), 64, false); // two large tracks
     check_size(sampler(601), 3, false);  // slices at odd addresses
 }
 
