@@ -151,15 +151,15 @@ static double cost(const tfuse_binding *b) {
                  expanded = TFUSE_BAND_EXPANDED_ROWS(s->stride, s->rows) * (1 + dense);
     const double weights = p->stages[0].bytes + p->stages[1].bytes + p->stages[2].bytes,
                  input = patch_rows(s) * TFUSE_BAND_ROW_BYTES(s->steps) * (1 + dense);
-    const double slice = FITTED(4.66) +
-                         expanded * (FITTED(1.79) + s->steps * FITTED(0.907) +
+    const double slice = FITTED(4.69) +
+                         expanded * (FITTED(1.61) + s->steps * FITTED(0.913) +
                                      4 * tfuse_activation_instructions(p->stages[0].activation)) +
-                         s->rows * (dense ? FITTED(27.8) : FITTED(4.82)) +
-                         matrices * (FITTED(4.71) + s->units * FITTED(0.965)) +
-                         (s->steps != TFUSE_STEM_STEPS) * expanded * FITTED(4.72);
-    tfuse_tally t = tfuse_tally_grid(b, NULL, FITTED(7.2) + weights * FITTED(0.486) / b->call.threads);
+                         s->rows * (dense ? FITTED(25.2) : FITTED(4.36)) +
+                         matrices * (FITTED(4.22) + s->units * FITTED(0.943)) +
+                         (s->steps != TFUSE_STEM_STEPS) * expanded * FITTED(4.39);
+    tfuse_tally t = tfuse_tally_grid(b, NULL, FITTED(7.12) + weights * FITTED(0.58) / b->call.threads);
     t.prefetches = p->buffers == 2;
-    tfuse_add_phase(&t, t.warps, 1, (tfuse_item){.trips = t.prefetches * FITTED(1.99)}); // the first patch
+    tfuse_add_phase(&t, t.warps, 1, (tfuse_item){.trips = t.prefetches * FITTED(1.97)}); // the first patch
     const int bands =
         (int)((p->grid.batch * (int64_t)p->grid.down.value * p->grid.across.value + b->call.blocks - 1) /
               b->call.blocks);
@@ -167,13 +167,13 @@ static double cost(const tfuse_binding *b) {
     // The first warps have a band more, and those of all thread blocks meet on the same schedulers.
     tfuse_add_phase(
         &t, tfuse_round_to(bands, tfuse_min(t.warps, 4)), 0,
-        (tfuse_item){(FITTED(220) + input / 512 * FITTED(26.4) +
-                      matrices * s->units * (FITTED(2.57) + adds * FITTED(56.7)) + p->slices * slice) *
-                         (b->kernel->most_threads > 256 ? FITTED_IN(1.39, 1, 1.5) : 1),
+        (tfuse_item){(FITTED(214) + input / 512 * FITTED(27.5) +
+                      matrices * s->units * (FITTED(2.59) + adds * FITTED(57.3)) + p->slices * slice) *
+                         (b->kernel->most_threads > 256 ? FITTED_IN(1.42, 1, 1.5) : 1),
                      p->slices * (2 * expanded * s->steps + s->rows * (dense ? 36 : 6) + matrices * s->units),
                      .lines = p->slices * expanded * (4 * s->steps + 4) + input / 128,
-                     .stalls = p->slices * FITTED(1.59),
-                     .trips = (t.prefetches ? FITTED(0) : FITTED(3.8)) + adds,
+                     .stalls = p->slices * FITTED(1.46),
+                     .trips = (t.prefetches ? FITTED(0) : FITTED(3.88)) + adds,
                      .bytes = input + matrices * s->units * 256 * (1 + adds)});
     return tfuse_microseconds(&t);
 }

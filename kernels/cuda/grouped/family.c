@@ -111,10 +111,10 @@ static double cost(const tfuse_binding *b) {
         .rounds = tfuse_ceil_div(tiles, warpgroups),
         .warpgroups = warpgroups,
         .staggered = true,
-        .product_clocks = 4 * chunks * parts * tfuse_product_clocks(pixels, false) + passes * FITTED(474),
+        .product_clocks = 4 * chunks * parts * tfuse_product_clocks(pixels, false) + passes * FITTED(476),
         .instructions =
-            FITTED(155) + parts * pixels * FITTED(1.21) + passes * FITTED(83.5) + shares * FITTED(185),
-        .stall_clocks = FITTED(885) + passes * FITTED(516) + shares * FITTED(101),
+            FITTED(144) + parts * pixels * FITTED(1.22) + passes * FITTED(76.3) + shares * FITTED(188),
+        .stall_clocks = FITTED(1030) + passes * FITTED(539) + shares * FITTED(107),
         .stored_bytes = 128 * a->images * area,
         .pixel_bytes = warpgroups * patch * 2 * b->problem->stages->input.c,
         .copy_clocks = warpgroups * patch * chunks * FITTED_IN(1.27, 0.5, 6),

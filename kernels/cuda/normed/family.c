@@ -69,21 +69,21 @@ static bool bind(tfuse_binding *b, const void *chosen) {
 static double cost(const tfuse_binding *b) {
     const tfuse_normed *p = b->call.arguments;
     const int rows = box_rows[b->kernel - tfuse_normed_kernels], units = p->grid.input.pitch / 16;
-    tfuse_tally t = tfuse_tally_grid(b, &p->grid, FITTED(224));
+    tfuse_tally t = tfuse_tally_grid(b, &p->grid, FITTED(182));
     const double each = (double)b->call.shared_bytes / t.warps;
     tfuse_add_phase(&t, t.warps, 1,
-                    (tfuse_item){each / units * FITTED(0.327), .trips = FITTED(2.95),
-                                 .bytes = each * FITTED_IN(1.95, 0.7, 2)});
+                    (tfuse_item){each / units * FITTED(0.326), .trips = FITTED(2.11),
+                                 .bytes = each * FITTED_IN(2, 0.7, 2)});
     tfuse_add_phase(&t, units, 0,
-                    (tfuse_item){FITTED(439) + rows * FITTED(22.2), rows * FITTED_IN(24.1, 14, 28),
+                    (tfuse_item){FITTED(641) + rows * FITTED(21.4), rows * FITTED_IN(23.5, 14, 28),
                                  .lines = FITTED(116) + rows * FITTED(15.1),
-                                 .trips = (units > t.warps) * FITTED(0.01),
-                                 .bytes = FITTED_IN(1080, 0, 1920)});
+                                 .trips = (units > t.warps) * FITTED(0), .bytes = FITTED_IN(1090, 0, 1920)});
     tfuse_add_phase(&t, tfuse_ceil_div(tfuse_tile_pixels(&p->grid) << p->lanes_log2, 32), 0,
-                    (tfuse_item){FITTED(208), .lines = FITTED(24), .stalls = FITTED(3.86) + 2 * p->lanes_log2,
-                                 .bytes = FITTED_IN(1450, 1000, 3000)});
+                    (tfuse_item){FITTED(286), .lines = FITTED(24), .stalls = FITTED(4.01) + 2 * p->lanes_log2,
+                                 .bytes = FITTED_IN(1470, 1000, 3000)});
     t.clash = FITTED_IN(0, 0, 3);
     return tfuse_microseconds(&t);
 }
 
-const tfuse_family tfuse_normed_family = {"normed", sizeof(configuration), candidates, NULL, bind, cost};
+const tfuse_family tfuse_normed_family = {"normed", sizeof(configuration), candidates, NULL, bind,
+                                          cost,     .colder = -0.6};

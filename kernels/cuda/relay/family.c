@@ -58,38 +58,38 @@ static void candidates(const tfuse_problem *problem, const tfuse_cuda_device *gp
 // A task takes the longer of its warps' chains of instructions and their reads of shared memory.
 static double task_clocks(const tfuse_task *task) {
     const double activation = tfuse_activation_instructions(task->activation);
-    const double stores = (task->map.pitch != 0) * FITTED(0.425) * task->pixels * task->groups;
+    const double stores = (task->map.pitch != 0) * FITTED(0.424) * task->pixels * task->groups;
     switch (task->kind) {
     case TFUSE_GATHER: {
         const double loads = task->pixels * task->gather.pixel_units.value / 32.0;
-        return FITTED(174) + loads * (FITTED(17.7) + (task->stride != 0) * FITTED(12.1) +
-                                      (task->second.pitch != 0) * FITTED(6.32));
+        return FITTED(184) + loads * (FITTED(17.7) + (task->stride != 0) * FITTED(12.4) +
+                                      (task->second.pitch != 0) * FITTED(6.3));
     }
     case TFUSE_PRODUCT: {
         const int tiles = task->product.tiles, groups = task->product.groups, area = tiles * groups,
                   items = task->product.items, parts = 1 << task->product.parts_log2,
                   steps = tfuse_ceil_div(task->product.steps, parts),
                   rounds = tfuse_ceil_div(items, task->warps);
-        const double chain = rounds * (steps * (FITTED(6.74) + FITTED(36.5) * area) + FITTED(175) +
-                                       (parts > 1 ? 1 : area) * (FITTED(111) + FITTED(33.2) * activation)) +
-                             (rounds - 1) * FITTED(243),
-                     work = items * (steps * (tiles + groups) * FITTED(4.08) +
-                                     area * (FITTED(7.58) + FITTED(1.52) * activation));
+        const double chain = rounds * (steps * (FITTED(6.19) + FITTED(36.7) * area) + FITTED(180) +
+                                       (parts > 1 ? 1 : area) * (FITTED(112) + FITTED(33.4) * activation)) +
+                             (rounds - 1) * FITTED(244),
+                     work = items * (steps * (tiles + groups) * FITTED(4.12) +
+                                     area * (FITTED(7.09) + FITTED(1.49) * activation));
         return hypot(chain, work) + stores +
-               (parts > 1) * (FITTED(410) + area * FITTED(3.9) * items + FITTED(4.17) * parts);
+               (parts > 1) * (FITTED(407) + area * FITTED(3.57) * items + FITTED(3.99) * parts);
     }
     case TFUSE_FILTER: {
         const int steps = task->record_bytes / TFUSE_TAP_BYTES - 1, items = task->filter.items,
                   rounds = tfuse_ceil_div(items, task->warps);
-        return stores + hypot(rounds * (steps * FITTED(18.1) + FITTED(292) + FITTED(9.69) * activation) +
-                                  (rounds - 1) * FITTED(161),
-                              items * (steps * (FITTED(10.8) + FITTED(3.54) * task->stride) + FITTED(15.6)));
+        return stores + hypot(rounds * (steps * FITTED(17) + FITTED(293) + FITTED(10.1) * activation) +
+                                  (rounds - 1) * FITTED(164),
+                              items * (steps * (FITTED(10.8) + FITTED(3.61) * task->stride) + FITTED(14.9)));
     }
     default: {
         const int terms = tfuse_ceil_div(task->sum.count, 1 << task->sum.lanes_log2);
-        const double each = task->kind == TFUSE_NORM ? FITTED(49.4) + task->warps * FITTED(21.4)
-                                                     : FITTED(25.1) + task->warps * FITTED(1.67);
-        return FITTED(213) + terms * each + task->sum.lanes_log2 * FITTED(57.7);
+        const double each = task->kind == TFUSE_NORM ? FITTED(48.9) + task->warps * FITTED(22.5)
+                                                     : FITTED(26.5) + task->warps * FITTED(1.58);
+        return FITTED(204) + terms * each + task->sum.lanes_log2 * FITTED(56.1);
     }
     }
 }
@@ -97,17 +97,17 @@ static double task_clocks(const tfuse_task *task) {
 // The weights arrive during the leg before, if there is room for both.
 static double cost(const tfuse_binding *b) {
     const tfuse_leg_arguments *p = b->call.arguments;
-    double clocks = FITTED(896), weights = 0, gathered = 0;
+    double clocks = FITTED(895), weights = 0, gathered = 0;
     int warps = 0;
     for (const tfuse_task *task = p->tasks; task < p->tasks + p->leg.end; task++) {
         clocks += task_clocks(task), weights += (double)task->groups * task->record_bytes;
         if (task->kind == TFUSE_GATHER) gathered += 16.0 * task->pixels * task->gather.pixel_units.value;
         warps += task->warps;
-        if (task > p->tasks && task[-1].warps + task->warps > TFUSE_RELAY_WORKERS) clocks += FITTED(155);
+        if (task > p->tasks && task[-1].warps + task->warps > TFUSE_RELAY_WORKERS) clocks += FITTED(162);
     }
     const double busy = (double)b->call.blocks / b->gpu->multiprocessors;
     const bool crowded = p->bytes > FITTED_IN(0.45, 0.4, 0.5) * p->all_bytes;
-    clocks += warps * FITTED(44.3) + gathered * busy * FITTED(0) + weights * (FITTED(0) + busy * FITTED(0)) +
+    clocks += warps * FITTED(43.7) + gathered * busy * FITTED(0) + weights * (FITTED(0) + busy * FITTED(0)) +
               crowded * (FITTED(0) + weights * FITTED(0.005));
 
     // The next leg adds up the tiles' means.
