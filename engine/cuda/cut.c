@@ -10,6 +10,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define XXH_INLINE_ALL // so that there is no library to link
+#include <xxhash.h>
+
 // The cost model is fitted to launches that repeat. Among other kernels, each takes about this much longer.
 static const double COLD_MICROSECONDS = 0.8;
 
@@ -19,11 +22,12 @@ static const double JOINING_MICROSECONDS = 4, HANDOVER_MICROSECONDS = 0.15;
 // Each position has four points, which these bits tell apart.
 enum { WITH_SHARES = 1, AFTER_LEG = 2, POINTS = 4 };
 
-// Networks repeat their blocks.
+// Networks repeat their blocks. Problems are many and large, and so are known by their hashes.
+enum { LISTS = 1024 };
 typedef struct solved {
     struct solved *next;
     tfuse_solution solution;
-    tfuse_problem problem;
+    XXH128_hash_t hash;
 } solved;
 
 // The cheapest way to a point.
@@ -36,7 +40,7 @@ typedef struct {
 typedef struct {
     const tfuse_target *target;
     tfuse_network network;
-    _Atomic(solved *) known;
+    _Atomic(solved *) known[LISTS];
     tfuse_cpu_pool *pool; // may be NULL
 } planner;
 
@@ -78,9 +82,11 @@ static double cold_weights_microseconds(const planner *p, const tfuse_problem *p
 
 // Without memory to list it, a problem is only solved again.
 static tfuse_solution solve(planner *p, tfuse_problem *problem) {
-    const size_t bytes = offsetof(tfuse_problem, stages) + problem->count * sizeof(tfuse_stage);
-    for (const solved *old = p->known; old; old = old->next)
-        if (!memcmp(&old->problem, problem, bytes)) return old->solution;
+    const XXH128_hash_t hash =
+        XXH3_128bits(problem, offsetof(tfuse_problem, stages) + problem->count * sizeof(tfuse_stage));
+    _Atomic(solved *) *list = &p->known[hash.low64 % LISTS];
+    for (const solved *old = *list; old; old = old->next)
+        if (XXH128_isEqual(old->hash, hash)) return old->solution;
     tfuse_solution best = {.choice.microseconds = INFINITY};
     for (const tfuse_family *const *family = tfuse_families; *family; family++) {
         tfuse_solution solution = ask(p->target, *family, problem);
@@ -90,10 +96,10 @@ static tfuse_solution solve(planner *p, tfuse_problem *problem) {
         if (solution.choice.microseconds < best.choice.microseconds) best = solution;
         if (!p->target->fusion && best.choice.family == tfuse_families[0]) break;
     }
-    solved *entry = best.choice.family ? malloc(sizeof *entry) : NULL;
+    solved *entry = malloc(sizeof *entry);
     if (!entry) return best;
-    *entry = (solved){p->known, best, *problem};
-    while (!atomic_compare_exchange_weak(&p->known, &entry->next, entry)) {
+    *entry = (solved){*list, best, hash};
+    while (!atomic_compare_exchange_weak(list, &entry->next, entry)) {
     }
     return best;
 }
@@ -228,7 +234,8 @@ bool tfuse_cuda_cut(tfuse_plan *plan, const tfuse_target *target, tfuse_cpu_pool
          keep_problems(&p, plan, ways + by_depth * points, ends[by_depth]) &&
          put_in_order(&p.network, plan, places, place_count);
 
-    for (solved *entry = p.known, *next; entry; entry = next) next = entry->next, free(entry);
+    for (int i = 0; i < LISTS; i++)
+        for (solved *entry = p.known[i], *next; entry; entry = next) next = entry->next, free(entry);
     tfuse_network_free(&p.network);
     free(ways);
     return ok;

@@ -160,15 +160,22 @@ static const void *pack_anew(const state *s, const struct packed *order) {
                     &p);
 }
 
-static const void *pack(tfuse_binding *b, const tfuse_stage *stage, const tfuse_packer *packer, int variant) {
-    state *s = (state *)b;
+static struct packed *order_of(state *s, const tfuse_stage *stage, const tfuse_packer *packer, int variant) {
     struct packed *order = s->packed;
     for (; order < s->packed + s->packed_count; order++)
-        if (order->stage == stage && order->packer == packer && order->variant == variant)
-            return order->memory;
+        if (order->stage == stage && order->packer == packer && order->variant == variant) return order;
     s->packed[s->packed_count++] = (struct packed){stage, packer, variant};
-    order->memory = s->failed ? NULL : pack_anew(s, order);
-    s->failed = !order->memory;
+    return order;
+}
+
+static const void *note(tfuse_binding *b, const tfuse_stage *stage, const tfuse_packer *packer, int variant) {
+    return order_of((state *)b, stage, packer, variant)->memory;
+}
+
+static const void *pack(tfuse_binding *b, const tfuse_stage *stage, const tfuse_packer *packer, int variant) {
+    state *s = (state *)b;
+    struct packed *order = order_of(s, stage, packer, variant);
+    if (!order->memory && !s->failed) s->failed = !(order->memory = pack_anew(s, order));
     return order->memory;
 }
 
@@ -253,21 +260,30 @@ static state *start(const tfuse_step *step, const tfuse_target *target) {
                                  target->blas,
                                  .call.arguments = s->arguments + -(uintptr_t)s->arguments % 64};
     s->steps = step, s->target = target;
-    if (s->failed) s->failed = false, s->packed_count = 0;
     return s;
 }
 
-static void pack_step(const void *steps, int index, int thread) {
-    const tfuse_step *step = (const tfuse_step *)steps + index;
+// A task is one stage, since a launch may have most of a network's weights.
+static void pack_stage(const void *argument, int index, int thread) {
+    const tfuse_step *steps = argument;
+    int first = index;
     (void)thread;
-    if (step->stages) tfuse_bind(step->state, tfuse_cuda_choice(step));
+    while (first && !steps[first].stages) first--;
+    state *s = steps[first].state;
+    for (int i = 0; index < first + steps[first].stages && i < s->packed_count; i++)
+        if (s->packed[i].stage == &s->problem.stages[index - first])
+            s->packed[i].memory = pack_anew(s, &s->packed[i]);
 }
 
 void tfuse_cuda_pack_ahead(tfuse_plan *plan, const tfuse_target *target, tfuse_cpu_pool *pool) {
     tfuse_plan_link(plan);
-    for (int i = 0; i < plan->graph->node_count; i++)
-        if (plan->steps[i].stages) start(&plan->steps[i], target)->index = i;
-    tfuse_cpu_pool_run(pool, plan->graph->node_count, pack_step, plan->steps);
+    for (int i = 0; i < plan->graph->node_count; i++) {
+        if (!plan->steps[i].stages) continue;
+        state *s = start(&plan->steps[i], target);
+        s->index = i, s->binding.pack = note;
+        tfuse_bind(&s->binding, &s->solution.choice);
+    }
+    tfuse_cpu_pool_run(pool, plan->graph->node_count, pack_stage, plan->steps);
 }
 
 static void join(const tfuse_step *step) {
