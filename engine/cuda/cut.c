@@ -150,10 +150,9 @@ static void relax_problems(planner *p, way *ways, int point, bool as_leg) {
 }
 
 // Fills in the ways to all points, and returns the end, or 0. Only a leg reads a leg's shares.
-static int find_ways(planner *p, bool by_depth, way *ways) {
+static int find_ways(planner *p, way *ways) {
     const int count = p->network.plan->graph->node_count;
     int end = POINTS * count;
-    if (!tfuse_network_sort(&p->network, by_depth)) return 0;
     if (p->pool) tfuse_cpu_pool_run(p->pool, 2 * count, solve_ahead, p);
     for (int point = 0; point < end + POINTS; point++) ways[point] = (way){point ? INFINITY : 0};
     for (int point = 0; point < end; point++) {
@@ -225,10 +224,15 @@ bool tfuse_cuda_cut(tfuse_plan *plan, const tfuse_target *target, tfuse_cpu_pool
     const size_t points = POINTS * ((size_t)plan->graph->node_count + 1);
     planner p = {target, .pool = pool};
     way *ways = tfuse_allocate(2 * points, sizeof *ways);
-    int ends[2];
-    bool ok = ways && tfuse_network_make(&p.network, plan) && (ends[0] = find_ways(&p, false, ways)) &&
-              (ends[1] = find_ways(&p, true, ways + points));
-    const bool by_depth = ok && ways[points + ends[1]].microseconds < ways[ends[0]].microseconds;
+    int ends[2] = {0};
+    uint64_t orders[2];
+    bool ok = ways && tfuse_network_make(&p.network, plan);
+    for (int i = 0; ok && i < 2; i++) {
+        ok = tfuse_network_sort(&p.network, i);
+        orders[i] = XXH3_64bits(p.network.row, plan->graph->node_count * sizeof *p.network.row);
+        if (ok && (!i || orders[1] != orders[0])) ok = (ends[i] = find_ways(&p, ways + i * points));
+    }
+    const bool by_depth = ends[1] && ways[points + ends[1]].microseconds < ways[ends[0]].microseconds;
     if (ok) plan->microseconds = ways[by_depth * points + ends[by_depth]].microseconds;
     ok = ok && tfuse_network_sort(&p.network, by_depth) &&
          keep_problems(&p, plan, ways + by_depth * points, ends[by_depth]) &&

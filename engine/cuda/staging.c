@@ -196,11 +196,11 @@ static bool hash_pass(const tfuse_device *device, uint64_t *hash) {
 // An image's result must not depend on whether its batch is full, but some kernels add in another order under
 // other tiles. So pieces keep theirs only if they give the whole batch's bits, on noise.
 static bool try_pieces(tfuse_device *device, size_t pixel_bytes) {
-    uint64_t noise = 1, whole = 0;
-    for (size_t at = 0; at < pixel_bytes; at += sizeof noise) {
-        noise ^= noise << 13, noise ^= noise >> 7, noise ^= noise << 17;
-        memcpy(device->staged_input + at, &noise, sizeof noise);
-    }
+    uint64_t noise[1021], whole = 0; // a prime, so that no two images are alike
+    for (uint64_t i = 0; i < sizeof noise / sizeof *noise; i++) noise[i] = XXH64(&i, sizeof i, 0);
+    for (size_t at = 0; at < pixel_bytes; at += sizeof noise)
+        tfuse_cuda_stage(device->staged_input + at, (unsigned char *)noise,
+                         smaller(pixel_bytes - at, sizeof noise));
     if (!hash_pass(device, &whole)) return false;
     for (int own_tiles = 1; own_tiles >= 0; own_tiles--) {
         uint64_t in_pieces = 0;
