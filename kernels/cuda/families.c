@@ -1,7 +1,7 @@
 #include "kernels/cuda/search.h"
 
 // cuBLASLt comes first, since a plan without fusion takes it wherever it can.
-#define PORTABLE(X) X(blas) X(plain) X(fused) X(direct) X(squeeze) X(band) X(integer)
+#define PORTABLE(X) X(blas) X(plain) X(fused) X(direct) X(squeeze) X(band) X(march) X(integer)
 
 #ifdef TFUSE_HOPPER
 // clang-format off

@@ -8,7 +8,7 @@ static void add_patch(tfuse_tally *t, const tfuse_fused *p) {
     const double units = (double)images * patch->rows * row_units;
     const double starts = (patch->flat ? 1 : images) * tfuse_ceil_div(row_units, patch->row_threads.value);
     const double copies = starts * tfuse_ceil_div(patch->flat ? images : patch->rows, patch->bands);
-    tfuse_add_copy(t, units, (starts * FITTED(0.367) + copies * FITTED(47.3)) * 32 * t->warps / units);
+    tfuse_add_copy(t, units, (starts * FITTED(0.363) + copies * FITTED(37.1)) * 32 * t->warps / units);
 }
 
 // An item is one slice down one strip.
@@ -24,27 +24,28 @@ static void add_sweep(tfuse_tally *t, const tfuse_fused *p) {
     const int rounds = tfuse_ceil_div(sweep->slices, sweep->slice_warps.value);
     const bool stored = !p->hidden.pitch;
     tfuse_item item = {
-        FITTED(8.45) + FITTED(53.9) / rounds + filter * FITTED(3.1) +
+        FITTED(7.67) + FITTED(58.1) / rounds + filter * FITTED(2.56) +
             pairs *
-                (FITTED(0.639) + 2.0 * channels / stride * tfuse_activation_instructions(sweep->activation)),
+                (FITTED(0.626) + 2.0 * channels / stride * tfuse_activation_instructions(sweep->activation)),
         filter,
-        .lines = pairs * (stored ? FITTED(0.963) : 8) / stride,
-        .stalls = pairs * FITTED(2.32),
-        .trips = FITTED(2.13),
+        .lines = pairs * (stored ? FITTED(0.797) : 8) / stride,
+        .stalls = pairs * FITTED(1.26),
+        .trips = FITTED(2.27),
         .bytes = 16.0 * channels * size * (size + 1) / places + stored * pairs * 256.0 * channels / stride};
     if (p->expand.steps) {
         const int streamed = p->expand.steps - TFUSE_RESIDENT_STEPS(size, t->binding->kernel->most_threads);
-        item.instructions += input_pairs * (FITTED(0.37) + p->expand.steps * FITTED(5.86) +
+        item.instructions += input_pairs * (FITTED(0.35) + p->expand.steps * FITTED(3.2) +
                                             8 * tfuse_activation_instructions(p->expand.activation));
+        item.instructions += input_pairs * stored * FITTED(38.8);
         item.mma += input_pairs * 4 * p->expand.steps,
             item.lines += input_pairs * 8 * (p->expand.steps + size / 2.0);
-        item.stalls += input_pairs * (FITTED(9.34) + p->expand.steps * FITTED(0));
-        item.trips += input_pairs * fmax(streamed, 0) * FITTED(0.413);
+        item.stalls += input_pairs * (FITTED(8.01) + p->expand.steps * FITTED(0));
+        item.trips += input_pairs * fmax(streamed, 0) * FITTED(0.397);
         item.bytes += (p->expand.steps + 1.0) * TFUSE_FRAGMENT_BYTES / places;
     } else { // a warp takes only a sector of each pixel
-        item.instructions += input_pairs * FITTED(83.1), item.lines += input_pairs * FITTED(61);
-        item.trips += FITTED(1.67) + steps * FITTED(0);
-        item.bytes += input_pairs * 256 * channels * (1 + FITTED(3.64) / sweep->slice_warps.value);
+        item.instructions += input_pairs * FITTED(87.5), item.lines += input_pairs * FITTED(57.9);
+        item.trips += FITTED(1.48) + steps * FITTED(0);
+        item.bytes += input_pairs * 256 * channels * (1 + FITTED(2.75) / sweep->slice_warps.value);
     }
     tfuse_count_share(&item, &p->squeeze);
     tfuse_add_phase(t, sweep->slices * places, tfuse_ceil_div(places, sweep->strip_warps) * rounds, item);
@@ -62,15 +63,14 @@ static void add_product(tfuse_tally *t, const tfuse_product *product, int pixels
     const bool staged = product->staged >= 0, stored = !product->sink.pitch;
     const bool crowded = m * n * threads >= 4096; // its sums push other values out of the registers
     tfuse_item item = {
-        FITTED(657) + crowded * FITTED(985) + steps * (m * FITTED(0.09) + n + FITTED(0.938)),
+        FITTED(563) + crowded * FITTED(805) + steps * (m * FITTED(0.068) + n + FITTED(0.914)),
         2 * steps * m * n,
-        .lines = steps * (m * FITTED_IN(5.57, 2, 8) + n * FITTED_IN(0.5, 0.5, 6)) +
-                 staged * weights * FITTED(0.045) / items,
-        .stalls = FITTED(6.29) + steps * FITTED(0.359),
-        .trips = staged ? 0 : FITTED(1.41) + steps * FITTED(0.368) / TFUSE_WEIGHTS_AHEAD(m, n, threads),
+        .lines = steps * (m * FITTED_IN(5.97, 2, 8) + n * FITTED_IN(0.5, 0.5, 6)) +
+                 staged * weights * FITTED(0.046) / items,
+        .stalls = FITTED(5.71) + steps * FITTED(0.336),
+        .trips = staged ? 0 : FITTED(1.06) + steps * FITTED(0.389) / TFUSE_WEIGHTS_AHEAD(m, n, threads),
         .bytes = weights *
-                 (staged ? 1 : 1 + (down - 1) * FITTED(0.646) * tfuse_l1_misses(t->binding, weights)) /
-                 items};
+                 (staged ? 1 : 1 + (down - 1) * FITTED(0.64) * tfuse_l1_misses(t->binding, weights)) / items};
     tfuse_count_results(&item, warps, matrix->activation, stored,
                         stored && tfuse_last_stage(t->binding->problem)->second.c);
     tfuse_add_phase(t, items, tfuse_ceil_div(across, warps->across.value) * tfuse_ceil_div(down, warps->down),
@@ -80,15 +80,15 @@ static void add_product(tfuse_tally *t, const tfuse_product *product, int pixels
 double tfuse_fused_cost(const tfuse_binding *b) {
     const tfuse_fused *p = b->call.arguments;
     const int pixels = tfuse_tile_pixels(&p->grid);
-    tfuse_tally t = tfuse_tally_grid(b, &p->grid, p->depthwise.size ? FITTED(678) : FITTED(324));
+    tfuse_tally t = tfuse_tally_grid(b, &p->grid, p->depthwise.size ? FITTED(608) : FITTED(333));
     if (p->patch.units.value) add_patch(&t, p);
     if (p->depthwise.size) add_sweep(&t, p);
     if (p->norm.units)
         tfuse_add_phase(&t, tfuse_ceil_div(pixels * p->norm.units, 32), 0,
-                        (tfuse_item){FITTED(56), .lines = 12, .stalls = FITTED(8.69)});
+                        (tfuse_item){FITTED(51.9), .lines = 12, .stalls = FITTED(7.7)});
     for (int i = 0; i < 2; i++)
         if (p->products[i].matrix.steps) add_product(&t, &p->products[i], pixels);
-    if (b->kernel == &tfuse_fused_lean) t.work *= FITTED_IN(1.27, 1, 1.5); // it spills
+    if (b->kernel == &tfuse_fused_lean) t.work *= FITTED_IN(1.24, 1, 1.5); // it spills
 
     // A sweep reads its input a slice at a time, and so again from device memory if the running tiles outgrow
     // L2.
@@ -97,7 +97,7 @@ double tfuse_fused_cost(const tfuse_binding *b) {
             (double)p->grid.batch * p->grid.input.height * p->grid.input.width * p->grid.input.bytes;
         const double full =
             input * fmin(1, tfuse_resident_blocks(b) * b->gpu->multiprocessors / t.tiles) / b->gpu->l2_bytes;
-        t.memory_bytes += input * FITTED(1.38) *
+        t.memory_bytes += input * FITTED(1.61) *
                           tfuse_ceil_div(p->depthwise.slices, p->depthwise.slice_warps.value) * full * full /
                           (1 + full * full);
     }

@@ -51,13 +51,9 @@ DEVICE void sweep_expanded(const tfuse_fused &p, const Tile &tile, const Sink &s
 
 template <int SIZE, int THREADS>
 DEVICE void choose_loop(const tfuse_fused &p, const Tile &tile, const Sink &sink) {
-    const auto both = [&](tfuse_activation_kind kind) {
-        return p.expand.activation.kind == kind && p.depthwise.activation.kind == kind;
-    };
-    if (both(TFUSE_CLAMP) && p.hidden.pitch)
+    if (p.expand.activation.kind == TFUSE_CLAMP && p.depthwise.activation.kind == TFUSE_CLAMP &&
+        p.hidden.pitch)
         sweep_expanded<CLAMP_AND_KEEP, SIZE, THREADS>(p, tile, sink);
-    else if (both(TFUSE_SILU) && p.squeeze.quads)
-        sweep_expanded<SILU_AND_SUM, SIZE, THREADS>(p, tile, sink);
     else
         sweep_expanded<GENERAL, SIZE, THREADS>(p, tile, sink);
 }

@@ -14,17 +14,15 @@ struct Sink {
     int pixel_bytes; // channels past this are not stored
 };
 
-// Where arithmetic binds, the usual blocks get a loop with nothing left to decide.
-enum Loop { GENERAL, CLAMP_AND_KEEP, SILU_AND_SUM };
+// Where arithmetic binds, the usual block gets a loop with nothing left to decide.
+enum Loop { GENERAL, CLAMP_AND_KEEP };
 
 template <Loop LOOP, int SIZE, int STRIDE, int THREADS, class Rows> struct Sweep {
     using Taps =
         Filter<SIZE, STRIDE, THREADS == TFUSE_WIDE_THREADS || (THREADS == TFUSE_MEDIUM_THREADS && SIZE == 3)>;
     static constexpr int CHANNELS = Taps::CHANNELS, PENDING = Taps::PENDING;
     static constexpr int WIDTH = 2 / STRIDE; // a slot's outputs in a row
-    static constexpr tfuse_activation_kind KIND = LOOP == CLAMP_AND_KEEP ? TFUSE_CLAMP
-                                                  : LOOP == SILU_AND_SUM ? TFUSE_SILU
-                                                                         : ANY_ACTIVATION;
+    static constexpr tfuse_activation_kind KIND = LOOP == CLAMP_AND_KEEP ? TFUSE_CLAMP : ANY_ACTIVATION;
 
     const tfuse_fused &p;
     const tfuse_sweep &sweep;
@@ -95,7 +93,7 @@ template <Loop LOOP, int SIZE, int STRIDE, int THREADS, class Rows> struct Sweep
                     (LOOP == CLAMP_AND_KEEP ? shared_memory() : sink.origin) + at) = pixel;
         }
         if constexpr (CHANNELS == 4 && LOOP != CLAMP_AND_KEEP) {
-            if (LOOP == GENERAL && !summed) return;
+            if (!summed) return;
             constexpr uint32_t QUARTER = 0x34003400;
             uint32_t low = 0, high = 0;
             UNROLL
@@ -160,7 +158,7 @@ template <Loop LOOP, int SIZE, int STRIDE, int THREADS, class Rows> struct Sweep
                 waited = true;
                 const float4 quarters = slide(slice);
                 if constexpr (CHANNELS == 4 && LOOP != CLAMP_AND_KEEP)
-                    if (LOOP == SILU_AND_SUM || summed) squeeze(slice, image, index, quarters);
+                    if (summed) squeeze(slice, image, index, quarters);
             }
         }
         if (!waited) await_input();

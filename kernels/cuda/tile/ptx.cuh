@@ -94,6 +94,14 @@ DEVICE void copy_async(int address, const void *source, bool real) {
                  : "memory");
 }
 
+// Under a condition, with no branch that would end the compiler's scheduling.
+DEVICE void copy_async_if(bool wanted, int address, const void *source, bool real) {
+    asm volatile(
+        "{.reg .pred p; setp.ne.b32 p,%3,0; @p cp.async.cg.shared.global [%0],[%1],16,%2;}" ::"r"(address),
+        "l"(source), "r"(real ? 16 : 0), "r"(int{wanted})
+        : "memory");
+}
+
 // Waits for this thread's copies.
 DEVICE void wait_for_copies() {
     asm volatile("cp.async.wait_all;" ::: "memory");
@@ -113,6 +121,21 @@ template <int PENDING> DEVICE void wait_for_copy_groups() {
 // For weights only: under dependent launch this load may move above the wait.
 template <class T> DEVICE T load_constant(const T *address) {
     return __ldg(address);
+}
+
+// One, two or four words, with no branch either.
+template <int N> DEVICE void store_if(bool wanted, char *address, const uint32_t (&words)[N]) {
+    if constexpr (N == 1)
+        asm volatile("{.reg .pred p; setp.ne.b32 p,%0,0; @p st.global.b32 [%1],%2;}" ::"r"(int{wanted}),
+                     "l"(address), "r"(words[0]));
+    else if constexpr (N == 2)
+        asm volatile(
+            "{.reg .pred p; setp.ne.b32 p,%0,0; @p st.global.v2.b32 [%1],{%2,%3};}" ::"r"(int{wanted}),
+            "l"(address), "r"(words[0]), "r"(words[1]));
+    else
+        asm volatile(
+            "{.reg .pred p; setp.ne.b32 p,%0,0; @p st.global.v4.b32 [%1],{%2,%3,%4,%5};}" ::"r"(int{wanted}),
+            "l"(address), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]));
 }
 
 DEVICE void prefetch_l2(const void *address) {

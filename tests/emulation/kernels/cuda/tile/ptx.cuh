@@ -119,6 +119,10 @@ inline void copy_async(int address, const void *source, bool real) {
     emulation::start_copy(offset, &bytes);
 }
 
+inline void copy_async_if(bool wanted, int address, const void *source, bool real) {
+    if (wanted) copy_async(address, source, real);
+}
+
 inline void wait_for_copies() {
     emulation::end_copy_group();
     emulation::finish_copies(0);
@@ -136,6 +140,12 @@ template <int PENDING> void wait_for_copy_groups() {
 
 template <class T> T load_constant(const T *address) {
     return *address;
+}
+
+template <int N> void store_if(bool wanted, char *address, const uint32_t (&words)[N]) {
+    if (wanted && reinterpret_cast<uintptr_t>(address) % sizeof words)
+        emulation::fault("a store of %zu bytes to %p", sizeof words, address);
+    if (wanted) memcpy(address, words, sizeof words);
 }
 
 inline void prefetch_l2(const void * /*address*/) {}
