@@ -70,7 +70,7 @@ __attribute__((format(printf, 2, 3))) static void say(char *text, const char *fo
 
 static void say_input(char *text, int channels, int widths_multiple) {
     const int batch = between(1, 3), height = ONE_OF(int, 1, 2, 5, 7, 8, 13),
-              width = ONE_OF(int, 1, 3, 6, 7, 8, 14, 15, 16, 29);
+              width = ONE_OF(int, 1, 3, 6, 7, 8, 14, 15, 16, 29, 33);
     say(text, "%dx%dx%dx%d", batch, channels, height, width * widths_multiple);
 }
 
@@ -133,11 +133,8 @@ static void first_block(char *text) {
               width = ONE_OF(int, 1, 6, 14, 15, 31);
     const int hidden = form == 0 ? ONE_OF(int, 11, 16) : ONE_OF(int, 8, 32, 40, 58);
     const char *activation = between(0, 1) ? "act=relu" : "act=relu6";
-    say(text, "%dx%dx%dx%d block", batch,
-        stem   ? 3
-        : thin ? ONE_OF(int, 5, 16)
-               : ONE_OF(int, 17, 24, 32),
-        height, stem ? 2 * width : width);
+    const int inputs = stem ? 3 : thin ? ONE_OF(int, 5, 16) : ONE_OF(int, 17, 24, 32);
+    say(text, "%dx%dx%dx%d block", batch, inputs, height, stem ? 2 * width : width);
     say(text, " %s out=%d %s", form == 1 ? "stem" : "expand", hidden,
         form == 0 ? "act=hard_swish" : activation);
     if (stem) say(text, " k=3 s=2 %s", between(0, 1) ? "same" : "");
@@ -152,9 +149,10 @@ static void first_block(char *text) {
     const int outputs = form == 5   ? ONE_OF(int, 29, 32, 100, 128)
                         : form == 1 ? ONE_OF(int, 29, 32)
                         : stem      ? ONE_OF(int, 7, 16, 32, 40, 64)
-                                    : ONE_OF(int, 20, 24);
+                        : thin      ? ONE_OF(int, 20, 24)
+                                    : inputs;
     say(text, " project out=%d %s", outputs, any_activation());
-    if (between(0, 1)) say(text, " res");
+    if (form == 3 && between(0, 2)) say(text, " res=input");
 }
 
 static void separable(char *text) {

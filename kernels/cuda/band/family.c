@@ -52,21 +52,6 @@ static void pack(const tfuse_stage *stage, int inner, const float *weights, cons
     }
 }
 
-// Where the problem ends with the filter, a product with ones on its diagonal takes the third stage's place.
-static size_t identity_bytes(const tfuse_stage *filter, int variant) {
-    return (void)variant, UNIT_BYTES * (1 + (size_t)tfuse_groups(filter->output.c) * units_of(filter));
-}
-
-static void pack_identity(const tfuse_stage *filter, int variant, const float *weights, const float *bias,
-                          void *packed) {
-    enum { MOST = 4 * TFUSE_UNIT };
-    const tfuse_stage product = {filter->output, .output = filter->output, .window.size = {1, 1}};
-    float ones[MOST * MOST] = {0};
-    (void)weights, (void)bias;
-    for (int i = 0; i < filter->output.c; i++) ones[i * (filter->output.c + 1)] = 1;
-    pack(&product, variant, ones, NULL, packed);
-}
-
 static bool has_window(const tfuse_stage *stage, int height, int width, int down, int across) {
     const tfuse_window *w = &stage->window;
     return w->size[0] == height && w->size[1] == width && w->stride[0] == down && w->stride[1] == across &&
@@ -75,15 +60,17 @@ static bool has_window(const tfuse_stage *stage, int height, int width, int down
 
 static void candidates(const tfuse_problem *problem, const tfuse_cuda_device *gpu, tfuse_search *search) {
     (void)gpu;
-    if (problem->count != 3 && (problem->count != 2 || units_of(&problem->stages[1]) != 4)) return;
+    if (problem->count != 3) return;
     tfuse_problem chain = *problem;
     const tfuse_stage *expand = chain.stages, *second = expand + 1;
-    tfuse_stage *project = &chain.stages[chain.count - 1];
-    const bool adds = chain.count == 3 && project->second.c && project->sources[1] == 0;
+    tfuse_stage *project = &chain.stages[2];
+    const bool adds = project->second.c && project->sources[1] == 0,
+               adds_input = project->second.c && project->sources[1] == expand->sources[0] &&
+                            chain.form[0] == 'p' && second->window.stride[0] == 1;
     if (adds) project->second.c = 0;
-    if (!tfuse_is_chain(&chain, "pdp cdp ccp cd") || second->activation.kind != TFUSE_CLAMP ||
-        (adds && (second->window.pad[0] != 1 || second->window.pad[1] != 1 ||
-                  project->activation.kind == TFUSE_SILU)))
+    if (!tfuse_is_chain(&chain, "pdp cdp ccp") || second->activation.kind != TFUSE_CLAMP ||
+        (project->second.c && !adds_input) || (adds && project->activation.kind == TFUSE_SILU) ||
+        ((adds || adds_input) && (second->window.pad[0] != 1 || second->window.pad[1] != 1)))
         return;
     for (int i = 0; i <= DENSE; i++) {
         const struct shape *s = &shapes[i];
@@ -93,7 +80,7 @@ static void candidates(const tfuse_problem *problem, const tfuse_cuda_device *gp
             has_window(second, 3, 3, s->stride, s->stride) && expand->activation.kind == s->expanded &&
             units_of(project) == s->units && adds == s->adds_expanded &&
             (i == DENSE ? chain.form[1] == 'c' && units_of(second) == s->units : chain.form[1] == 'd'))
-            FOR_EACH (warps, 1, 2, 4, 8, 12)
+            FOR_EACH (warps, 2, 4, 8, 12)
                 FOR_EACH (buffers, 1, 2) tfuse_offer(search, &(configuration){i, warps, buffers});
     }
 }
@@ -104,7 +91,7 @@ static int patch_rows(const struct shape *s) {
 }
 
 static bool bind(tfuse_binding *b, const void *chosen) {
-    static const tfuse_packer fragments = {packed_bytes, pack}, identity = {identity_bytes, pack_identity};
+    static const tfuse_packer fragments = {packed_bytes, pack};
     const configuration *c = chosen;
     const struct shape *s = &shapes[c->shape];
     const tfuse_stage *expand = b->problem->stages, *second = expand + 1;
@@ -123,16 +110,14 @@ static bool bind(tfuse_binding *b, const void *chosen) {
     p->patches = tfuse_reserve(b, (int64_t)c->warps * c->buffers * patch_rows(s) *
                                       (dense ? TFUSE_DENSE_BAND_ROW_BYTES : TFUSE_BAND_ROW_BYTES(s->steps)));
     for (int i = 0; i < 3; i++) {
-        const bool is_absent = i == b->problem->count;
-        const tfuse_stage *stage = expand + i - is_absent;
+        const tfuse_stage *stage = expand + i;
         const tfuse_packer *packer = i == 0             ? &tfuse_warp_fragments
                                      : i == 1 && !dense ? &tfuse_filter_fragments
-                                     : is_absent        ? &identity
                                                         : &fragments;
         const size_t bytes = packer->bytes(stage, i == 1);
-        p->stages[i] = (struct tfuse_band_stage){tfuse_weights(b, stage, packer, i == 1),
-                                                 tfuse_reserve(b, (int64_t)bytes), (int)bytes};
-        if (!is_absent) p->stages[i].activation = stage->activation;
+        p->stages[i] =
+            (struct tfuse_band_stage){tfuse_weights(b, stage, packer, i == 1),
+                                      tfuse_reserve(b, (int64_t)bytes), (int)bytes, stage->activation};
     }
     b->kernel = dense ? &tfuse_dense_band_kernel : &tfuse_band_kernels[c->shape];
     b->call.blocks = (b->call.blocks + c->warps - 1) / c->warps;
@@ -151,15 +136,15 @@ static double cost(const tfuse_binding *b) {
                  expanded = TFUSE_BAND_EXPANDED_ROWS(s->stride, s->rows) * (1 + dense);
     const double weights = p->stages[0].bytes + p->stages[1].bytes + p->stages[2].bytes,
                  input = patch_rows(s) * TFUSE_BAND_ROW_BYTES(s->steps) * (1 + dense);
-    const double slice = FITTED(4.69) +
-                         expanded * (FITTED(1.61) + s->steps * FITTED(0.913) +
+    const double slice = FITTED(5.19) +
+                         expanded * (FITTED(1.49) + s->steps * FITTED(1.26) +
                                      4 * tfuse_activation_instructions(p->stages[0].activation)) +
-                         s->rows * (dense ? FITTED(25.2) : FITTED(4.36)) +
-                         matrices * (FITTED(4.22) + s->units * FITTED(0.943)) +
-                         (s->steps != TFUSE_STEM_STEPS) * expanded * FITTED(4.39);
-    tfuse_tally t = tfuse_tally_grid(b, NULL, FITTED(7.12) + weights * FITTED(0.58) / b->call.threads);
+                         s->rows * (dense ? FITTED(15.4) : FITTED(5.79)) +
+                         matrices * (FITTED(5.43) + s->units * FITTED(1.6)) +
+                         (s->steps != TFUSE_STEM_STEPS) * expanded * FITTED(6.96);
+    tfuse_tally t = tfuse_tally_grid(b, NULL, FITTED(6.4) + weights * FITTED(0.57) / b->call.threads);
     t.prefetches = p->buffers == 2;
-    tfuse_add_phase(&t, t.warps, 1, (tfuse_item){.trips = t.prefetches * FITTED(1.97)}); // the first patch
+    tfuse_add_phase(&t, t.warps, 1, (tfuse_item){.trips = t.prefetches * FITTED(1.47)}); // the first patch
     const int bands =
         (int)((p->grid.batch * (int64_t)p->grid.down.value * p->grid.across.value + b->call.blocks - 1) /
               b->call.blocks);
@@ -167,14 +152,13 @@ static double cost(const tfuse_binding *b) {
     // The first warps have a band more, and those of all thread blocks meet on the same schedulers.
     tfuse_add_phase(
         &t, tfuse_round_to(bands, tfuse_min(t.warps, 4)), 0,
-        (tfuse_item){(FITTED(214) + input / 512 * FITTED(27.5) +
-                      matrices * s->units * (FITTED(2.59) + adds * FITTED(57.3)) + p->slices * slice) *
-                         (b->kernel->most_threads > 256 ? FITTED_IN(1.42, 1, 1.5) : 1),
+        (tfuse_item){(FITTED(271) + input / 512 * FITTED(12.5) +
+                      matrices * s->units * (FITTED(2.93) + adds * FITTED(22.4)) + p->slices * slice) *
+                         (b->kernel->most_threads > 256 ? FITTED_IN(1.25, 1, 1.5) : 1),
                      p->slices * (2 * expanded * s->steps + s->rows * (dense ? 36 : 6) + matrices * s->units),
                      .lines = p->slices * expanded * (4 * s->steps + 4) + input / 128,
-                     .stalls = p->slices * FITTED(1.46),
-                     .trips = (t.prefetches ? FITTED(0) : FITTED(3.88)) + adds,
-                     .bytes = input + matrices * s->units * 256 * (1 + adds)});
+                     .stalls = p->slices * FITTED(2.53), .trips = (t.prefetches ? FITTED(0) : FITTED(3.38)),
+                     .bytes = input + matrices * s->units * 256});
     return tfuse_microseconds(&t);
 }
 

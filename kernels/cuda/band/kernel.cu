@@ -78,11 +78,20 @@ template <int STEPS, int STRIDE, int UNITS, int ROWS, tfuse_activation_kind EXPA
         }
     }
 
+    DEVICE void add_input(int patch) {
+        const int lane = opaque(lane_index()), centre = 2 * (lane % 8) + lane / 8 % 2 + 1;
+        projection.add_input([&](int y, int step) {
+            return load_matrices(patch + Input::place(centre, 2 * step + lane / 16) + (y + 1) * ROW_BYTES);
+        });
+    }
+
     template <class Await> DEVICE void run(int patch, Await await_patch) {
         const int x = tile.x * STRIDE - p.pad[1] + 2 * (lane_index() / 4);
         const uint32_t inside = (within(x, p.width) ? 0xffff : 0) | (within(x + 1, p.width) ? ~0xffffU : 0);
-        projection.seed();
         await_patch();
+        projection.seed();
+        if constexpr (!STEM && STRIDE == 1)
+            if (p.grid.residual) add_input(patch);
         Expander expander;
         expander.enter(patch);
         NO_UNROLL

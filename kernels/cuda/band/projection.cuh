@@ -5,27 +5,8 @@
 #include "kernels/cuda/tile/epilogue.cuh"
 #include "kernels/cuda/tile/filter.cuh"
 
-// A lane's two pixels in each matrix of 16: the left and the right one of its slot in one row, or at stride 2
-// its only one in two rows. Each stage makes these anew, or all their offsets would wait in registers.
-template <int STRIDE> struct Outputs {
-    int first, row_bytes, pitch, rows[2];
-
-    DEVICE Outputs(const tfuse_band &p, const Tile &tile)
-        : row_bytes(p.grid.output.width * p.grid.output.pitch), pitch(p.grid.output.pitch) {
-        const int x = (opaque(lane_index()) >> 2) * (2 / STRIDE);
-        first = x * pitch;
-        UNROLL
-        for (int half = 0; half < 2; half++)
-            rows[half] = x + (STRIDE == 1 ? half : 0) < tile.columns ? tile.rows : 0;
-    }
-
-    DEVICE bool has(int i, int half) const { return (STRIDE == 1 ? i : 2 * i + half) < rows[half]; }
-    DEVICE int offset(int i, int half) const {
-        return first + (STRIDE == 1 ? i * row_bytes + half * pitch : (2 * i + half) * row_bytes);
-    }
-};
-
-// TILES matrices of 16 pixels, by UNITS of outputs.
+// TILES matrices of 16 pixels, by UNITS of outputs. A lane's two pixels in each are the left and the right
+// one of its slot in one row, or at stride 2 its only one in two rows.
 template <int STRIDE, int TILES, int UNITS> struct Projection {
     const tfuse_band &p;
     const Tile &tile;
@@ -45,7 +26,6 @@ template <int STRIDE, int TILES, int UNITS> struct Projection {
     }
 
     DEVICE void seed() {
-        const float scale = TFUSE_IS_HALVED(p.stages[2].activation) ? 0.5F : 1;
         each_run([&](int first, auto pixel, int byte) {
             UNROLL
             for (int j = 0; j < static_cast<int>(sizeof pixel / 4); j++) {
@@ -54,31 +34,46 @@ template <int STRIDE, int TILES, int UNITS> struct Projection {
                 for (auto &row : sums) row[first + j] = make_float4(bias.x, bias.y, bias.x, bias.y);
             }
         });
-        if (!p.grid.residual) return;
-        const Outputs<STRIDE> outputs(p, tile);
-        each_run([&](int first, auto pixel, int byte) {
-            const char *from =
-                p.grid.residual + (output_offset(p.grid, tile) + (byte < p.grid.output.bytes ? byte : 0));
+    }
+
+    // The residual is the band's own input, which `load` gives by matrix and step. B has a one in each
+    // column.
+    template <class Load> DEVICE void add_input(Load load) {
+        const int lane = opaque(lane_index()), g = lane >> 2;
+        const uint32_t one = TFUSE_IS_HALVED(p.stages[2].activation) ? 0x3800 : 0x3c00;
+        const auto pair = [&](int k) { return within(k, 2) ? one << 16 * k : 0; };
+        UNROLL
+        for (int step = 0; step < (UNITS + 1) / 2; step++) {
             UNROLL
-            for (int i = 0; i < 2 * TILES; i++) {
-                pixel = *reinterpret_cast<const decltype(pixel) *>(
-                    from + (outputs.has(i / 2, i % 2) ? outputs.offset(i / 2, i % 2) : 0));
-                UNROLL
-                for (int j = 0; j < static_cast<int>(sizeof pixel / 4); j++) {
-                    const float2 pair = unpack_halves(pixel.pairs[j]);
-                    float4 &sum = sums[i / 2][first + j];
-                    (i % 2 ? sum.z : sum.x) += scale * pair.x, (i % 2 ? sum.w : sum.y) += scale * pair.y;
-                }
+            for (int unit = 0; unit < UNITS; unit++) {
+                const int run = UNITS % 4 == 0 ? 4
+                                : unit < 2     ? 2
+                                               : 1,
+                          k = unit / run * 8 * run + 2 * (g / 2 * run + unit % run) + g % 2 - 16 * step -
+                              2 * (lane & 3);
+                weights[unit] = {pair(k), pair(k - 8)};
             }
-        });
+            UNROLL
+            for (int i = 0; i < TILES; i++) {
+                const uint4 a = load(i, step);
+                UNROLL
+                for (int unit = 0; unit < UNITS; unit++)
+                    if (UNITS % 4 == 0 || unit / 2 == step)
+                        sums[i][unit] = mma_16x8x16(a, weights[unit].x, weights[unit].y, sums[i][unit]);
+            }
+        }
     }
 
     template <tfuse_activation_kind KIND> DEVICE void store_as() const {
-        const Outputs<STRIDE> outputs(p, tile);
-        char *origin = p.grid.output.data + output_offset(p.grid, tile);
-        UNROLL
-        for (int i = 0; i < 2 * TILES; i++)
-            each_run([&](int first, auto pixel, int byte) {
+        const tfuse_map &output = p.grid.output;
+        const int x = (opaque(lane_index()) >> 2) * (2 / STRIDE),
+                  row_bytes = opaque(output.width * output.pitch);
+        char *origin = output.data + output_offset(p.grid, tile);
+        each_run([&](int first, auto pixel, int byte) {
+            UNROLL
+            for (int i = 0; i < 2 * TILES; i++) {
+                const int y = STRIDE == 1 ? i / 2 : i, column = STRIDE == 1 ? x + i % 2 : x,
+                          rows = column < tile.columns && byte < output.bytes ? tile.rows : 0;
                 float2 values[sizeof pixel / 4];
                 UNROLL
                 for (int j = 0; j < static_cast<int>(sizeof pixel / 4); j++) {
@@ -86,12 +81,10 @@ template <int STRIDE, int TILES, int UNITS> struct Projection {
                     values[j] = i % 2 ? make_float2(sum.z, sum.w) : make_float2(sum.x, sum.y);
                 }
                 activate_and_pack<KIND>(p.stages[2].activation, values, pixel.pairs);
-                UNROLL // or each store would get a branch, with its activation inside
-                for (uint32_t &pair : pixel.pairs) pair = opaque(static_cast<int>(pair));
-                if (outputs.has(i / 2, i % 2) && byte < p.grid.output.bytes)
-                    *reinterpret_cast<decltype(pixel) *>(origin + (outputs.offset(i / 2, i % 2) + byte)) =
-                        pixel;
-            });
+                store_if(y < rows, origin + (column * output.pitch + byte) + int64_t{y} * row_bytes,
+                         pixel.pairs);
+            }
+        });
     }
 
     DEVICE void store() const {
