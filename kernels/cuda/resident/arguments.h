@@ -14,7 +14,7 @@ enum {
     TFUSE_LARGE_PITCH = 16 * 202,
     TFUSE_RESIDENT_WARPS = 16,
     TFUSE_MOST_CHORES = 44,
-    TFUSE_MOST_SCOUTS = 4,
+    TFUSE_MOST_SCOUTS = 8,
     TFUSE_MOST_RANKS = 4,
 };
 
@@ -41,7 +41,7 @@ typedef struct {
     tfuse_activation activation;
     char *memory;                  // the first rank's weights; or a map in device memory
     int weight_bytes, slice_bytes; // of one rank, and from there to the next's
-    int scout;                     // the thread block past the images that runs it too, or 0
+    unsigned scouts;               // a bit for each thread block from the first scout on that runs it too
     int biases;                    // their offset from the weights
     union {
         struct {
@@ -72,7 +72,7 @@ typedef struct {
     char *scratch;
     int scratch_bytes; // of an image
     int part_sums, count;
-    int images;
+    int images, first_scout;
     tfuse_divisor ranks; // of a cluster, which has one image
     tfuse_chore chores[TFUSE_MOST_CHORES];
 } tfuse_resident;

@@ -1,6 +1,7 @@
 // From blocks to chores. Shared memory holds vectors, then the narrow value between blocks, and then what
 // each block needs for itself. Every rank has all of a narrow value, and its share of a wide one.
 #include "kernels/cuda/resident/family.h"
+#include "kernels/cuda/wave.h"
 
 #include <string.h>
 
@@ -247,11 +248,15 @@ static bool add_block(builder *s, const tfuse_block *block) {
 
 // ---- The launch
 
+static bool is_long(const tfuse_chore *chore) {
+    return chore->steps > 8 || chore->product.adds || chore->product.gates || chore->product.leaves_floats;
+}
+
 static bool share_code(const tfuse_chore *a, const tfuse_chore *b) {
     return a->kind == b->kind && a->source.pitch == b->source.pitch && a->sink.pitch == b->sink.pitch &&
            a->activation.kind == b->activation.kind &&
            (a->kind == TFUSE_TO_CONVOLVE ? a->filter.size == b->filter.size
-                                         : (a->steps > 8) == (b->steps > 8));
+                                         : a->kind != TFUSE_TO_MULTIPLY || is_long(a) == is_long(b));
 }
 
 // After a large batch's first layers the kernel's code has left L2, and comes from device memory a line at a
@@ -259,13 +264,15 @@ static bool share_code(const tfuse_chore *a, const tfuse_chore *b) {
 static int send_scouts(const builder *s) {
     tfuse_resident *p = s->p;
     const int batch = s->b->problem->stages->input.n,
-              spare = tfuse_round_to(batch, s->b->gpu->multiprocessors) - batch;
-    const int scouts = s->ranks > 1 ? 0 : tfuse_min(spare, TFUSE_MOST_SCOUTS) * p->images / batch;
+              spare = tfuse_round_to(batch, larger(tfuse_usable_multiprocessors(s->b) / s->ranks, 1)) - batch;
+    const int scouts = tfuse_min(spare, TFUSE_MOST_SCOUTS) * p->images / batch;
     for (int i = 1, sent = 0; scouts && s->b->pack && i < p->count; i++) {
-        bool is_new = p->chores[i].weight_bytes > 0;
+        bool is_new = p->chores[i].kind <= TFUSE_TO_COMBINE;
         for (int k = 1; k < i; k++) is_new &= !share_code(&p->chores[k], &p->chores[i]);
-        if (is_new) p->chores[i].scout = p->images + sent++ % scouts;
+        if (is_new) p->chores[i].scouts = ((1U << s->ranks) - 1) << sent++ % scouts * s->ranks;
     }
+    if (s->ranks > 1) p->chores[p->count - 1].scouts = ~0U; // the meeting
+    p->first_scout = s->ranks * p->images;
     return scouts;
 }
 
@@ -308,8 +315,8 @@ bool tfuse_bind_chores(tfuse_binding *b, const void *chosen) {
     if (p->count > TFUSE_MOST_CHORES) return false;
     b->kernel = &tfuse_resident_kernels[c->ranks > 1],
     b->scratch_bytes = (size_t)p->scratch_bytes * (input->n + TFUSE_MOST_SCOUTS);
-    b->call.blocks = (int64_t)c->ranks * b->images + send_scouts(&s);
     b->call.threads = 32 * TFUSE_RESIDENT_WARPS, b->call.cluster = b->splits = c->ranks;
+    b->call.blocks = c->ranks * ((int64_t)b->images + send_scouts(&s));
     b->tile[0] = 1, b->tile[1] = input->h, b->tile[2] = input->w;
     return b->call.blocks < 1 << 24;
 }

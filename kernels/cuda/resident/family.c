@@ -63,34 +63,34 @@ static double chore_clocks(const tfuse_chore *chore, double full) {
         const int items = tfuse_ceil_div(groups, 4) * (1 + large), rounds = tfuse_ceil_div(items, 4);
         const double gated = chore->product.gates != 0;
         if (large)
-            return FITTED(938) +
-                   items * (steps * (FITTED(49.5) + gated * FITTED(4.3) + full * FITTED(2.29)) +
-                            FITTED(63.3) + activation * FITTED(18.9)) +
-                   rounds * (steps * FITTED(76.4) + FITTED(114)) +
-                   (chore->product.kept > 0) * (FITTED(1090) + (steps - chore->product.kept) * FITTED(39.3));
-        return FITTED(884) +
-               items * (steps * (FITTED(26.4) + gated * FITTED(7.5) + full * FITTED(2.76)) + FITTED(34.3) +
-                        activation * FITTED(14.9)) +
-               rounds * (steps * FITTED(57.4) + FITTED(114));
+            return FITTED(1700) +
+                   items * (steps * (FITTED(37.8) + gated * FITTED(4.76) + full * FITTED(0.528)) +
+                            FITTED(58.1) + activation * FITTED(24.4)) +
+                   rounds * (steps * FITTED(61.2) + FITTED(114)) +
+                   (chore->product.kept > 0) * (FITTED(1660) + (steps - chore->product.kept) * FITTED(47.6));
+        return FITTED(1060) +
+               items * (steps * (FITTED(29.8) + gated * FITTED(9.38) + full * FITTED(4.23)) + FITTED(32.4) +
+                        activation * FITTED(12.7)) +
+               rounds * (steps * FITTED(39.4) + FITTED(96.8));
     }
     case TFUSE_TO_CONVOLVE: {
         const bool stays_large = chore->sink.pitch == TFUSE_LARGE_PITCH;
         const int turns = tfuse_ceil_div(stays_large ? 2 * groups : (groups + 1) / 2, 4),
                   taps = chore->filter.size * chore->filter.size;
-        const double each = !large        ? FITTED(434) + taps * FITTED(18)
-                            : stays_large ? FITTED(523) + taps * FITTED(36.5)
-                                          : FITTED(568) + taps * FITTED(30.9);
-        return FITTED(465) + (turns + FITTED(2.29)) *
-                                 (each + activation * FITTED(56.3) + chore->filter.spills * FITTED(68.3));
+        const double each = !large        ? FITTED(521) + taps * FITTED(18.1)
+                            : stays_large ? FITTED(477) + taps * FITTED(37.6)
+                                          : FITTED(530) + taps * FITTED(34);
+        return FITTED(459) + (turns + FITTED(1.49)) *
+                                 (each + activation * FITTED(46.7) + chore->filter.spills * FITTED(85.7));
     }
-    case TFUSE_TO_AVERAGE: return FITTED(521) + groups * (large ? FITTED(66.7) : FITTED(16.4));
+    case TFUSE_TO_AVERAGE: return FITTED(453) + groups * (large ? FITTED(98.2) : FITTED(14.4));
     case TFUSE_TO_COMBINE:
-        return FITTED(966) + groups * (chore->sink.pitch == TFUSE_LARGE_PITCH ? FITTED(819) : FITTED(200));
+        return FITTED(1020) + groups * (chore->sink.pitch == TFUSE_LARGE_PITCH ? FITTED(875) : FITTED(238));
     case TFUSE_TO_MEET: return 0;
-    case TFUSE_TO_APPLY: return FITTED(2930) + groups * steps * (FITTED(9.99) + full * FITTED(2.1));
+    case TFUSE_TO_APPLY: return FITTED(3130) + groups * steps * (FITTED(9.51) + full * FITTED(1.7));
     default:
-        return FITTED(317) +
-               groups * (large ? 4 : 1) * (chore->kind == TFUSE_TO_CLEAR ? FITTED(20) : FITTED(27.3));
+        return FITTED(378) +
+               groups * (large ? 4 : 1) * (chore->kind == TFUSE_TO_CLEAR ? FITTED(20) : FITTED(20.1));
     }
 }
 
@@ -99,13 +99,14 @@ static double cost(const tfuse_binding *b) {
     const int blocks = b->images * b->splits;
     const double waves = tfuse_ceil_div(blocks, tfuse_usable_multiprocessors(b)),
                  busy = blocks / waves / b->gpu->multiprocessors;
-    double clocks = FITTED(1610);
+    double clocks = FITTED(2580);
     for (int i = 0; i < p->count; i++)
         clocks += chore_clocks(&p->chores[i], b->call.shared_bytes > 195 << 10) +
                   busy * p->chores[i].weight_bytes * FITTED(0.002);
     for (int i = 0; b->splits > 1 && i < p->count; i++)
-        clocks += FITTED(113) + (p->chores[i].kind == TFUSE_TO_AVERAGE) * FITTED(855);
-    return FITTED_IN(0.877, 0.5, 3) + waves * clocks * (1 + busy * FITTED_IN(0, 0, 0.2)) / b->gpu->megahertz;
+        clocks += FITTED(120) + (p->chores[i].kind == TFUSE_TO_AVERAGE) * FITTED(822);
+    return FITTED_IN(0.699, 0.5, 3) +
+           waves * clocks * (1 + busy * FITTED_IN(0.003, 0, 0.2)) / b->gpu->megahertz;
 }
 
 const tfuse_family tfuse_resident_family = {"resident", sizeof(configuration), candidates,

@@ -43,7 +43,7 @@ DEVICE void perform(const Worker &worker) {
 template <bool IN_CLUSTER>
 __global__ void __launch_bounds__(32 * WARPS, 1) resident(const __grid_constant__ tfuse_resident p) {
     const int warp = warp_index(), block = static_cast<int>(blockIdx.x);
-    const bool is_scout = !IN_CLUSTER && block >= p.images;
+    const bool is_scout = block >= p.first_scout;
     if (thread_index() == 0) shared_at<uint4>(0) = {};
     NO_UNROLL
     for (int i = warp; i < p.count; i += WARPS) prefetch_weights({p, p.chores[i], warp, IN_CLUSTER});
@@ -52,7 +52,8 @@ __global__ void __launch_bounds__(32 * WARPS, 1) resident(const __grid_constant_
     NO_UNROLL
     for (int i = 1; i < p.count; i++) {
         publish_shared();
-        if (!is_scout || p.chores[i].scout == block) perform({p, p.chores[i], warp, IN_CLUSTER});
+        if (!is_scout || p.chores[i].scouts >> (block - p.first_scout) & 1)
+            perform({p, p.chores[i], warp, IN_CLUSTER});
     }
 }
 

@@ -78,16 +78,13 @@ template <int N, int AHEAD> struct Product {
 
     static DEVICE void await_spilled() { wait_for_copies(), publish_shared(), block_barrier(); }
 
-    DEVICE uint64_t first_planes() const {
-        return describe_matrix(shared_address(chore.source.offset + part * PART_BYTES), PITCH, 128);
-    }
-
     template <bool LONG> DEVICE void multiply() {
-        uint64_t pixels = first_planes();
+        uint64_t pixels =
+            describe_matrix(shared_address(chore.source.offset + part * PART_BYTES), PITCH, 128);
         const auto reach = [&](int step) {
             if (!LONG || PARTS == 1 || worker.in_cluster) return;
             if (step == chore.product.recall) recall_spilled();
-            if (step == chore.product.kept) await_spilled(), pixels = first_planes();
+            if (step == chore.product.kept) await_spilled(), pixels = moved(pixels, -2 * PITCH * step);
         };
         int step = 0;
         NO_UNROLL
