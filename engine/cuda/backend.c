@@ -177,15 +177,21 @@ static void divide(const tfuse_device *device, tfuse_plan *plan) {
     tfuse_cuda_choose_pieces(device, plan);
 }
 
+// Values pass, while the next batch needs the same weights and code.
+static bool open_track(const tfuse_device *device, void **stream) {
+    if (!*stream && !tfuse_cuda_check(tfuse_cuda_stream_create(stream))) return false;
+    tfuse_cuda_stream_evict_first(*stream, device->plan->arena, device->plan->arena_bytes);
+    return true;
+}
+
 // One pass of plain launches comes first. It loads every kernel, which may wait for the device and so must
 // not happen in a caller's capture or in the middle of a run.
 static bool capture_plan(tfuse_device *device) {
     tfuse_plan *plan = device->plan;
-    return tfuse_plan_run(plan, &(tfuse_runner){.queue = &device->queue}, plan->batch) &&
-           tfuse_cuda_check(tfuse_cuda_wait(device)) &&
-           (plan->tracks * plan->pieces == 1 ||
-            tfuse_cuda_check(tfuse_cuda_stream_create(&device->second_stream))) &&
-           tfuse_cuda_capture_pass(device, 0, &device->graph);
+    return open_track(device, &device->queue.stream) &&
+           (plan->tracks * plan->pieces == 1 || open_track(device, &device->second_stream)) &&
+           tfuse_plan_run(plan, &(tfuse_runner){.queue = &device->queue}, plan->batch) &&
+           tfuse_cuda_check(tfuse_cuda_wait(device)) && tfuse_cuda_capture_pass(device, 0, &device->graph);
 }
 
 static bool attach(tfuse_device *device, tfuse_plan *plan, size_t *bytes) {

@@ -296,6 +296,13 @@ int tfuse_cuda_stream_wait(void *stream) {
     return handled(cudaStreamSynchronize(static_cast<cudaStream_t>(stream)));
 }
 
+void tfuse_cuda_stream_evict_first(void *stream, void *memory, size_t bytes) {
+    cudaStreamAttrValue value = {};
+    value.accessPolicyWindow = {memory, bytes, 1, cudaAccessPropertyStreaming, cudaAccessPropertyStreaming};
+    handled(cudaStreamSetAttribute(static_cast<cudaStream_t>(stream), cudaStreamAttributeAccessPolicyWindow,
+                                   &value));
+}
+
 int tfuse_cuda_copy_on(void *stream, void *to, const void *from, size_t bytes) {
     return handled(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, static_cast<cudaStream_t>(stream)));
 }
