@@ -29,9 +29,9 @@ double tfuse_activation_instructions(tfuse_activation activation) {
     switch (activation.kind) {
     case TFUSE_IDENTITY:
     case TFUSE_CLAMP: return 2;
-    case TFUSE_HARD_SWISH: return FITTED_IN(3.32, 3, 8);
-    case TFUSE_SILU: return FITTED_IN(7.6, 5, 16); // a tanh keeps its unit for 8 clocks
-    default: return FITTED_IN(9.33, 9, 30);
+    case TFUSE_HARD_SWISH: return FITTED_IN(3.19, 3, 8);
+    case TFUSE_SILU: return FITTED_IN(8.31, 5, 16); // a tanh keeps its unit for 8 clocks
+    default: return FITTED_IN(10.5, 9, 30);
     }
 }
 
@@ -41,53 +41,53 @@ tfuse_tally tfuse_start_tally(const tfuse_binding *b) {
                          .tiles = (double)b->call.blocks,
                          .fill = 1,
                          .memory_bytes = tfuse_problem_bytes(b->problem),
-                         .clash = FITTED_IN(0.758, 0, 3)};
+                         .clash = FITTED_IN(0.731, 0, 3)};
 }
 
 void tfuse_add_phase(tfuse_tally *t, int items, int rounds, tfuse_item item) {
     const double peak =
         4 * 2048.0 / tfuse_peak_macs(t->binding->gpu, TFUSE_HALF); // a product, on a scheduler
     const double mma_clocks = peak * FITTED_IN(2, 1, 2), wgmma_clocks = peak * FITTED_IN(1, 1, 1.3);
-    const double issue_clocks = FITTED_IN(1.01, 1, 2), line_clocks = FITTED_IN(1.2, 1, 2);
-    const double l2_bytes_a_clock = FITTED_IN(43.8, 32, 96); // to one multiprocessor
+    const double issue_clocks = FITTED_IN(1.09, 1, 2), line_clocks = FITTED_IN(1.14, 1, 2);
+    const double l2_bytes_a_clock = FITTED_IN(44.7, 32, 96); // to one multiprocessor
 
     // Of a warp with no other to fill its waits.
-    const double instruction_latency = FITTED_IN(1.4, 1, 6), mma_latency = FITTED_IN(6, 6, 33);
-    const double stall_latency = 30, l2_latency = FITTED_IN(603, 250, 900), barrier = FITTED_IN(20, 20, 300);
+    const double instruction_latency = FITTED_IN(1.64, 1, 6), mma_latency = FITTED_IN(6, 6, 33);
+    const double stall_latency = 30, l2_latency = FITTED_IN(601, 250, 900), barrier = FITTED_IN(20, 20, 300);
 
     const double tensor = item.mma * mma_clocks + item.wgmma * wgmma_clocks;
     const double scheduler =
-        longer((item.instructions + item.mma) * issue_clocks, tensor, FITTED_IN(1.84, 0, 3));
-    const double busy = longer(scheduler / 4, item.lines * line_clocks, FITTED_IN(0, 0, 3));
+        longer((item.instructions + item.mma) * issue_clocks, tensor, FITTED_IN(1.89, 0, 3));
+    const double busy = longer(scheduler / 4, item.lines * line_clocks, FITTED_IN(0.025, 0, 3));
     const double wait = item.instructions * instruction_latency + item.mma * mma_latency +
                         item.wgmma * wgmma_clocks + item.stalls * stall_latency + item.trips * l2_latency;
-    const double traffic = items * item.bytes / l2_bytes_a_clock, traffic_clash = FITTED_IN(0.369, 0, 3);
+    const double traffic = items * item.bytes / l2_bytes_a_clock, traffic_clash = FITTED_IN(0.446, 0, 3);
 
     // Warps are dealt to four schedulers, which need not come out even.
     if (!rounds) rounds = tfuse_ceil_div(items, t->warps);
     const int dealt = 4 * rounds * tfuse_ceil_div(tfuse_ceil_div(items, rounds), 4);
-    const double crowded = (items + (dealt - items) * FITTED_IN(0.301, 0, 1)) * busy;
+    const double crowded = (items + (dealt - items) * FITTED_IN(0.294, 0, 1)) * busy;
     t->work += longer(items * busy, traffic, traffic_clash);
     t->alone +=
-        barrier + longer(longer(rounds * wait, crowded, FITTED_IN(1.27, 0, 3)), traffic, traffic_clash);
+        barrier + longer(longer(rounds * wait, crowded, FITTED_IN(1.21, 0, 3)), traffic, traffic_clash);
 }
 
 static double wave(const tfuse_tally *t, int blocks) {
     const double warps = blocks * t->warps, uneven = 4 * ceil(warps / 4) / warps - 1;
-    return longer(t->alone + (blocks - 1) * t->work * FITTED_IN(0.708, 0, 1),
+    return longer(t->alone + (blocks - 1) * t->work * FITTED_IN(0.713, 0, 1),
                   blocks * t->work * (1 + uneven * FITTED_IN(0, 0, 1)),
                   FITTED_IN(0, 0, 3) * (blocks - 1) / blocks);
 }
 
 static double memory_microseconds(const tfuse_cuda_device *gpu, double bytes) {
-    const double full = bytes / (gpu->l2_bytes * FITTED_IN(0.506, 0.3, 1)),
+    const double full = bytes / (gpu->l2_bytes * FITTED_IN(0.375, 0.3, 1)),
                  hits = 1 / (1 + full * full * full * full);
-    const double cache_rate = gpu->multiprocessors * gpu->megahertz * FITTED_IN(17.7, 16, 48);
+    const double cache_rate = gpu->multiprocessors * gpu->megahertz * FITTED_IN(18.5, 16, 48);
     return bytes * (hits / cache_rate + (1 - hits) / (gpu->bytes_per_microsecond * FITTED_IN(1, 0.8, 1)));
 }
 
 static double launch_microseconds(void) {
-    return FITTED_IN(0.524, 0.5, 2);
+    return FITTED_IN(0.508, 0.5, 2);
 }
 
 double tfuse_copy_microseconds(const tfuse_cuda_device *gpu, double bytes) {
@@ -106,7 +106,7 @@ double tfuse_microseconds(const tfuse_tally *t) {
     const int resident = tfuse_resident_blocks(t->binding), turns = (int)ceil(t->tiles / usable);
     double busy = (turns - turns % resident) * wave(t, resident) / resident;
     if (turns % resident) busy += wave(t, turns % resident);
-    if (turns > 1) busy *= 1 - (1 - t->fill) * FITTED_IN(0.013, 0, 1);
+    if (turns > 1) busy *= 1 - (1 - t->fill) * FITTED_IN(0.003, 0, 1);
 
     // Among other kernels, thread blocks start wherever there is room first. If that leaves a multiprocessor
     // one too many, the launch waits for it.
@@ -114,11 +114,11 @@ double tfuse_microseconds(const tfuse_tally *t) {
     if (turns < resident && !t->binding->repeats) busy += full * full * (wave(t, turns + 1) - wave(t, turns));
 
     // While there is room, thread blocks start during the kernel before.
-    if (turns < resident || 2 * t->tiles <= all) busy -= t->early * FITTED_IN(0.924, 0, 1);
+    if (turns < resident || 2 * t->tiles <= all) busy -= t->early * FITTED_IN(0.898, 0, 1);
     busy /= gpu->megahertz;
 
     // A thread block's own traffic and arithmetic take turns, and so overlap only with a neighbour's.
     const double memory = memory_microseconds(gpu, t->memory_bytes);
-    const double clash = t->clash + (t->prefetches ? 0 : FITTED_IN(0.802, 0, 3) / tfuse_min(turns, resident));
+    const double clash = t->clash + (t->prefetches ? 0 : FITTED_IN(0.877, 0, 3) / tfuse_min(turns, resident));
     return launch_microseconds() + longer(busy, memory, clash);
 }

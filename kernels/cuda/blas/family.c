@@ -83,8 +83,8 @@ static double cost(const tfuse_binding *b) {
         tfuse_copy_microseconds(b->gpu, tfuse_problem_bytes(b->problem) * FITTED_IN(1, 1, 2)) -
         tfuse_copy_microseconds(b->gpu, 0);
     const double steps = fmin(2048, (double)tfuse_taps_of(s) * s->input.c) / 64;
-    return FITTED_IN(3.19, 1, 5) + steps * FITTED_IN(0.023, 0, 0.5) +
-           hypot(arithmetic, memory) * (1 + FITTED(0.75) / steps);
+    return FITTED_IN(3.17, 1, 5) + steps * FITTED_IN(0.025, 0, 0.5) +
+           hypot(arithmetic, memory) * (1 + FITTED(0.71) / steps);
 }
 
 const tfuse_family tfuse_blas_family = {"cublasLt", 0,    candidates,    NULL,

@@ -135,12 +135,12 @@ static double cost(const tfuse_binding *b) {
         .staggered = closed,
         .product_clocks = line / 32.0 * columns *
                           (chunks * tfuse_product_clocks(COLUMN, closed) + tfuse_product_clocks(width, true)),
-        .instructions = width * (FITTED(1.49) + (a->norm.channels > 0) * FITTED(3.81)) +
-                        columns * (FITTED(149) + adds * FITTED(13.2)) +
-                        closed * columns * FITTED_IN(8.91, 4, 24) *
+        .instructions = width * (FITTED(1.58) + (a->norm.channels > 0) * FITTED(4.02)) +
+                        columns * (FITTED(167) + adds * FITTED(12.5)) +
+                        closed * columns * FITTED_IN(8.89, 4, 24) *
                             (tfuse_activation_instructions(a->wide.activation) - 2) +
-                        integer * columns * (a->term_count * FITTED(28.2) + adds * FITTED(3.29)),
-        .stall_clocks = columns * (FITTED(28.9) + adds * FITTED(61.9)) +
+                        integer * columns * (a->term_count * FITTED(31.4) + adds * FITTED(3.02)),
+        .stall_clocks = columns * (FITTED(26.3) + adds * FITTED(84.7)) +
                         !closed * (a->pixel_ring.slots == 1) * FITTED(1440),
         .stored_bytes =
             line * (a->wide.residual.c + a->wide.output.c + a->narrow.residual.c + a->narrow.output.c),

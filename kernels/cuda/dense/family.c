@@ -262,13 +262,13 @@ static double cost(const tfuse_binding *b) {
         .warpgroups = a->warpgroups,
         .staggered = a->in_turns,
         .instructions =
-            FITTED(89.8) + depth * FITTED(78.4) +
+            FITTED(104) + depth * FITTED(88) +
             pairs * (FITTED(0) + tfuse_activation_instructions(last_term(b->problem)->activation) +
-                     adds * FITTED(0.029) + rounds * FITTED(0) + (a->norm.channels > 0) * FITTED(19.5) +
-                     integer * (FITTED(4.18) + adds * FITTED(5.63))),
+                     adds * FITTED(0) + rounds * FITTED(0) + (a->norm.channels > 0) * FITTED(21.5) +
+                     integer * (FITTED(4.46) + adds * FITTED(6.59))),
         .stall_clocks =
-            FITTED(12.8) + !a->resident * FITTED(531) +
-            (b->splits > 1 ? FITTED(1360) + (b->splits + width * FITTED(1.56)) * FITTED(23.6) : 0),
+            FITTED(10.5) + !a->resident * FITTED(544) +
+            (b->splits > 1 ? FITTED(1370) + (b->splits + width * FITTED(1.95)) * FITTED(18.9) : 0),
         .stored_bytes = moved * 64 * depth * end->output.c / a->terms[0].weights.columns / b->splits,
         .refills = tiles * a->steps / fmax(1, a->ring.slots - 1.0),
     };
@@ -280,15 +280,16 @@ static double cost(const tfuse_binding *b) {
         const double real =
             fmin(1, (2 - integer) * b->problem->stages[i].input.c / (term->weights.chunks * a->line_bytes));
         p.product_clocks +=
-            steps * fmax(term->taps * tap,
-                         (term->taps * (FITTED(67) + tap * FITTED_IN(0.262, 0, 1)) + FITTED(140)) / issuing);
+            steps *
+            fmax(term->taps * tap,
+                 (term->taps * (FITTED(69.5) + tap * FITTED_IN(0.241, 0, 1)) + FITTED(139)) / issuing);
         p.pixel_bytes += tiles * steps * term->pixel_bytes * real *
-                         (term->weights.columns > 1 ? FITTED_IN(0.896, 0.3, 1) : 1),
+                         (term->weights.columns > 1 ? FITTED_IN(0.936, 0.3, 1) : 1),
             p.copy_clocks +=
             tiles * steps *
             fmax(FITTED_IN(102, 30, 500),
-                 term->pixel_bytes * (FITTED_IN(2.11, 0, 4) / a->line_bytes + FITTED_IN(0.005, 0.005, 0.04)) *
-                     (term->is_matrix ? FITTED_IN(0.823, 0.2, 1) : 1));
+                 term->pixel_bytes * (FITTED_IN(2.06, 0, 4) / a->line_bytes + FITTED_IN(0.005, 0.005, 0.04)) *
+                     (term->is_matrix ? FITTED_IN(0.815, 0.2, 1) : 1));
         *(a->resident ? &p.resident_bytes : &p.weight_bytes) +=
             (a->resident ? 1 : tiles) * steps * term->weight_bytes;
     }

@@ -245,15 +245,15 @@ static tfuse_tally tally_job(const tfuse_binding *b, const tfuse_job *job, const
     const double weights = (double)job->matrix.groups * job->matrix.steps * TFUSE_FRAGMENT_BYTES;
     int tile = 0;
     while (warp_tiles[tile].tiles != m || warp_tiles[tile].groups != n) tile++;
-    tfuse_tally t = tfuse_tally_grid(b, NULL, FITTED(155) + bundled * m * FITTED(37.7));
+    tfuse_tally t = tfuse_tally_grid(b, NULL, FITTED(134) + bundled * m * FITTED(40.5));
     if (gated) tfuse_add_gate(&t, &((const tfuse_pointwise *)b->call.arguments)->gate);
     tfuse_item item = {
-        norms(b->problem) * m * (FITTED(200) + strides * FITTED(30.6)) + FITTED(210) +
-            strides * (m * (FITTED(70.8) + 8 * gated) + 2 * n + bundled * FITTED(29)),
-        4.0 * strides * m * n, .lines = strides * (m * FITTED(22.9) + n * FITTED(0)),
-        .trips = FITTED(1) + tfuse_ceil_div(strides, warp_tiles[tile].depth) * FITTED(0.757),
+        norms(b->problem) * m * (FITTED(233) + strides * FITTED(24.9)) + FITTED(212) +
+            strides * (m * (FITTED(60.4) + 8 * gated) + 2 * n + bundled * FITTED(31.2)),
+        4.0 * strides * m * n, .lines = strides * (m * FITTED(24.1) + n * FITTED(0)),
+        .trips = FITTED(0.901) + tfuse_ceil_div(strides, warp_tiles[tile].depth) * FITTED(0.722),
         .bytes = ((double)job->block_pixels * job->input.bytes *
-                      (1 + (across * taps - 1) * FITTED_IN(0.267, 0, 1)) +
+                      (1 + (across * taps - 1) * FITTED_IN(0.156, 0, 1)) +
                   weights * (FITTED_IN(1, 0, 1) + (down - 1) * FITTED(0) * tfuse_l1_misses(b, weights))) /
                  items};
     tfuse_count_results(&item, warps, job->matrix.activation, true, stage->second.c || job->adds_last);

@@ -35,12 +35,12 @@ static double cost(const tfuse_binding *b) {
     const tfuse_whole_gate *p = b->call.arguments;
     const double bytes = 32.0 * p->excite.groups * p->input.height * p->input.width / TFUSE_GATE_WARPS,
                  steps = p->excite.groups + p->excite.steps;
-    tfuse_tally t = tfuse_tally_grid(b, NULL, FITTED(21.5));
+    tfuse_tally t = tfuse_tally_grid(b, NULL, FITTED(20));
     tfuse_add_copy(&t, 64.0 * p->excite.groups * p->excite.steps, 4);
     t.early = t.alone;
     tfuse_add_phase(&t, t.warps, 1,
-                    (tfuse_item){FITTED(459) + p->held * FITTED(76.1), .lines = bytes / 64,
-                                 .stalls = FITTED(24.8) + steps * FITTED(1.59), .trips = FITTED(4.92),
+                    (tfuse_item){FITTED(458) + p->held * FITTED(69.8), .lines = bytes / 64,
+                                 .stalls = FITTED(24.4) + steps * FITTED(1.5), .trips = FITTED(4.66),
                                  .bytes = 2 * bytes});
     return tfuse_microseconds(&t);
 }

@@ -111,13 +111,13 @@ static double cost(const tfuse_binding *b) {
         .rounds = tfuse_ceil_div(tiles, warpgroups),
         .warpgroups = warpgroups,
         .staggered = true,
-        .product_clocks = 4 * chunks * parts * tfuse_product_clocks(pixels, false) + passes * FITTED(476),
+        .product_clocks = 4 * chunks * parts * tfuse_product_clocks(pixels, false) + passes * FITTED(488),
         .instructions =
-            FITTED(144) + parts * pixels * FITTED(1.22) + passes * FITTED(76.3) + shares * FITTED(188),
-        .stall_clocks = FITTED(1030) + passes * FITTED(539) + shares * FITTED(107),
+            FITTED(140) + parts * pixels * FITTED(1.36) + passes * FITTED(72.9) + shares * FITTED(210),
+        .stall_clocks = FITTED(1220) + passes * FITTED(558) + shares * FITTED(125),
         .stored_bytes = 128 * a->images * area,
         .pixel_bytes = warpgroups * patch * 2 * b->problem->stages->input.c,
-        .copy_clocks = warpgroups * patch * chunks * FITTED_IN(1.27, 0.5, 6),
+        .copy_clocks = warpgroups * patch * chunks * FITTED_IN(1.29, 0.5, 6),
         .weight_bytes = warpgroups * (chunks * TFUSE_GROUPED_WEIGHT_BYTES + 40.0 * TFUSE_FRAGMENT_BYTES),
         .refills = warpgroups * chunks / fmax(1, a->ring.slots - 1.0),
     };

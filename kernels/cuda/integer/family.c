@@ -39,11 +39,11 @@ static double cost(const tfuse_binding *b) {
     tfuse_add_phase(
         &t, t.warps, 1,
         (tfuse_item){.instructions =
-                         steps * (FITTED(65.2) + width / 4) + FITTED(208) +
-                         width * (FITTED(14.2) + tfuse_activation_instructions(a->ending.activation) / 2),
+                         steps * (FITTED(57.2) + width / 4) + FITTED(171) +
+                         width * (FITTED(12.7) + tfuse_activation_instructions(a->ending.activation) / 2),
                      .mma = steps * width / 2,
                      .lines = steps * (32 + width * 5 / 8),
-                     .trips = FITTED(1.72) + steps * FITTED(0.835),
+                     .trips = FITTED(1.74) + steps * FITTED(0.809),
                      .bytes = steps * (PIXELS + width) * LINE / t.warps});
     return tfuse_microseconds(&t);
 }

@@ -82,19 +82,19 @@ static double cost(const tfuse_binding *b) {
     const int columns = TFUSE_STRIP_INPUTS(p->filter.size, p->filter.stride),
               items = tfuse_round_to(p->expand.groups, 4);
     const double steps = p->expand.steps, rows = p->rows;
-    tfuse_tally t = tfuse_tally_grid(b, &p->grid, FITTED(62.7));
-    tfuse_add_copy(&t, 8 * rows * columns * steps, FITTED(46) + FITTED(128) / rows);
+    tfuse_tally t = tfuse_tally_grid(b, &p->grid, FITTED(42.7));
+    tfuse_add_copy(&t, 8 * rows * columns * steps, FITTED(13.5) + FITTED(194) / rows);
     tfuse_item item = {0};
     tfuse_count_strip(&item, &p->filter), tfuse_count_share(&item, &p->squeeze);
     if (!p->project.pixels)
-        item.lines += p->filter.rows * FITTED(0.861), item.bytes += p->filter.rows * TFUSE_STRIP * 128;
-    item.instructions *= 1 - (1 - (double)p->expand.groups / items) * FITTED_IN(0, 0, 1);
+        item.lines += p->filter.rows * FITTED(0.793), item.bytes += p->filter.rows * TFUSE_STRIP * 128;
+    item.instructions *= 1 - (1 - (double)p->expand.groups / items) * FITTED_IN(0.207, 0, 1);
     item.instructions +=
-        FITTED(489) + rows * (FITTED(124) + steps * FITTED(0) +
+        FITTED(401) + rows * (FITTED(105) + steps * FITTED(0.002) +
                               columns * (tfuse_activation_instructions(p->expand.activation) + FITTED(0)));
-    item.wgmma = rows * steps * (columns + 1) / 2, item.lines += rows * steps * FITTED(10.7),
-    item.stalls += rows * (FITTED(0.117) + steps * FITTED(0));
-    item.trips += p->buffers == 1 && items > t.warps ? FITTED(1.15) : 0,
+    item.wgmma = rows * steps * (columns + 1) / 2, item.lines += rows * steps * FITTED(11.3),
+    item.stalls += rows * (FITTED(0.072) + steps * FITTED(0.05));
+    item.trips += p->buffers == 1 && items > t.warps ? FITTED(1.22) : 0,
         item.bytes += 512 * steps + 64 * p->filter.size * p->filter.size;
     tfuse_add_phase(&t, items, 0, item);
     if (p->project.pixels) tfuse_add_planar_product(&t, &p->project, tfuse_tile_pixels(&p->grid));

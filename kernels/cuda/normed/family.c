@@ -69,18 +69,18 @@ static bool bind(tfuse_binding *b, const void *chosen) {
 static double cost(const tfuse_binding *b) {
     const tfuse_normed *p = b->call.arguments;
     const int rows = box_rows[b->kernel - tfuse_normed_kernels], units = p->grid.input.pitch / 16;
-    tfuse_tally t = tfuse_tally_grid(b, &p->grid, FITTED(182));
+    tfuse_tally t = tfuse_tally_grid(b, &p->grid, FITTED(167));
     const double each = (double)b->call.shared_bytes / t.warps;
     tfuse_add_phase(&t, t.warps, 1,
-                    (tfuse_item){each / units * FITTED(0.326), .trips = FITTED(2.11),
+                    (tfuse_item){each / units * FITTED(0.302), .trips = FITTED(1.92),
                                  .bytes = each * FITTED_IN(2, 0.7, 2)});
     tfuse_add_phase(&t, units, 0,
-                    (tfuse_item){FITTED(641) + rows * FITTED(21.4), rows * FITTED_IN(23.5, 14, 28),
-                                 .lines = FITTED(116) + rows * FITTED(15.1),
-                                 .trips = (units > t.warps) * FITTED(0), .bytes = FITTED_IN(1090, 0, 1920)});
+                    (tfuse_item){FITTED(576) + rows * FITTED(16.2), rows * FITTED_IN(21, 14, 28),
+                                 .lines = FITTED(127) + rows * FITTED(15.3),
+                                 .trips = (units > t.warps) * FITTED(0), .bytes = FITTED_IN(1130, 0, 1920)});
     tfuse_add_phase(&t, tfuse_ceil_div(tfuse_tile_pixels(&p->grid) << p->lanes_log2, 32), 0,
-                    (tfuse_item){FITTED(286), .lines = FITTED(24), .stalls = FITTED(4.01) + 2 * p->lanes_log2,
-                                 .bytes = FITTED_IN(1470, 1000, 3000)});
+                    (tfuse_item){FITTED(327), .lines = FITTED(24), .stalls = FITTED(3.53) + 2 * p->lanes_log2,
+                                 .bytes = FITTED_IN(1510, 1000, 3000)});
     t.clash = FITTED_IN(0, 0, 3);
     return tfuse_microseconds(&t);
 }

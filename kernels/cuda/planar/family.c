@@ -41,8 +41,8 @@ static bool bind(tfuse_binding *b, const void *chosen) {
 static double cost(const tfuse_binding *b) {
     const tfuse_planar *p = b->call.arguments;
     const int pixels = tfuse_tile_pixels(&p->grid);
-    tfuse_tally t = tfuse_tally_grid(b, &p->grid, FITTED(124));
-    tfuse_add_copy(&t, pixels * (p->grid.input.bytes / 16.0), FITTED(44.3));
+    tfuse_tally t = tfuse_tally_grid(b, &p->grid, FITTED(119));
+    tfuse_add_copy(&t, pixels * (p->grid.input.bytes / 16.0), FITTED(41.2));
     tfuse_add_gate(&t, &p->gate);
     tfuse_add_planar_product(&t, &p->project, pixels);
     return tfuse_microseconds(&t);

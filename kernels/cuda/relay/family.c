@@ -58,38 +58,38 @@ static void candidates(const tfuse_problem *problem, const tfuse_cuda_device *gp
 // A task takes the longer of its warps' chains of instructions and their reads of shared memory.
 static double task_clocks(const tfuse_task *task) {
     const double activation = tfuse_activation_instructions(task->activation);
-    const double stores = (task->map.pitch != 0) * FITTED(0.424) * task->pixels * task->groups;
+    const double stores = (task->map.pitch != 0) * FITTED(0.464) * task->pixels * task->groups;
     switch (task->kind) {
     case TFUSE_GATHER: {
         const double loads = task->pixels * task->gather.pixel_units.value / 32.0;
-        return FITTED(184) + loads * (FITTED(17.7) + (task->stride != 0) * FITTED(12.4) +
-                                      (task->second.pitch != 0) * FITTED(6.3));
+        return FITTED(185) + loads * (FITTED(17.4) + (task->stride != 0) * FITTED(13.1) +
+                                      (task->second.pitch != 0) * FITTED(6.11));
     }
     case TFUSE_PRODUCT: {
         const int tiles = task->product.tiles, groups = task->product.groups, area = tiles * groups,
                   items = task->product.items, parts = 1 << task->product.parts_log2,
                   steps = tfuse_ceil_div(task->product.steps, parts),
                   rounds = tfuse_ceil_div(items, task->warps);
-        const double chain = rounds * (steps * (FITTED(6.19) + FITTED(36.7) * area) + FITTED(180) +
-                                       (parts > 1 ? 1 : area) * (FITTED(112) + FITTED(33.4) * activation)) +
-                             (rounds - 1) * FITTED(244),
-                     work = items * (steps * (tiles + groups) * FITTED(4.12) +
-                                     area * (FITTED(7.09) + FITTED(1.49) * activation));
+        const double chain = rounds * (steps * (FITTED(4.47) + FITTED(37.2) * area) + FITTED(211) +
+                                       (parts > 1 ? 1 : area) * (FITTED(97.3) + FITTED(30.7) * activation)) +
+                             (rounds - 1) * FITTED(214),
+                     work = items * (steps * (tiles + groups) * FITTED(4.14) +
+                                     area * (FITTED(7.96) + FITTED(1.25) * activation));
         return hypot(chain, work) + stores +
-               (parts > 1) * (FITTED(407) + area * FITTED(3.57) * items + FITTED(3.99) * parts);
+               (parts > 1) * (FITTED(403) + area * FITTED(2.7) * items + FITTED(3.5) * parts);
     }
     case TFUSE_FILTER: {
         const int steps = task->record_bytes / TFUSE_TAP_BYTES - 1, items = task->filter.items,
                   rounds = tfuse_ceil_div(items, task->warps);
-        return stores + hypot(rounds * (steps * FITTED(17) + FITTED(293) + FITTED(10.1) * activation) +
-                                  (rounds - 1) * FITTED(164),
-                              items * (steps * (FITTED(10.8) + FITTED(3.61) * task->stride) + FITTED(14.9)));
+        return stores + hypot(rounds * (steps * FITTED(14.9) + FITTED(281) + FITTED(11.7) * activation) +
+                                  (rounds - 1) * FITTED(195),
+                              items * (steps * (FITTED(11) + FITTED(3.51) * task->stride) + FITTED(14.1)));
     }
     default: {
         const int terms = tfuse_ceil_div(task->sum.count, 1 << task->sum.lanes_log2);
-        const double each = task->kind == TFUSE_NORM ? FITTED(48.9) + task->warps * FITTED(22.5)
-                                                     : FITTED(26.5) + task->warps * FITTED(1.58);
-        return FITTED(204) + terms * each + task->sum.lanes_log2 * FITTED(56.1);
+        const double each = task->kind == TFUSE_NORM ? FITTED(45.4) + task->warps * FITTED(23)
+                                                     : FITTED(25.3) + task->warps * FITTED(1.4);
+        return FITTED(175) + terms * each + task->sum.lanes_log2 * FITTED(61.7);
     }
     }
 }
@@ -97,17 +97,17 @@ static double task_clocks(const tfuse_task *task) {
 // The weights arrive during the leg before, if there is room for both.
 static double cost(const tfuse_binding *b) {
     const tfuse_leg_arguments *p = b->call.arguments;
-    double clocks = FITTED(895), weights = 0, gathered = 0;
+    double clocks = FITTED(857), weights = 0, gathered = 0;
     int warps = 0;
     for (const tfuse_task *task = p->tasks; task < p->tasks + p->leg.end; task++) {
         clocks += task_clocks(task), weights += (double)task->groups * task->record_bytes;
         if (task->kind == TFUSE_GATHER) gathered += 16.0 * task->pixels * task->gather.pixel_units.value;
         warps += task->warps;
-        if (task > p->tasks && task[-1].warps + task->warps > TFUSE_RELAY_WORKERS) clocks += FITTED(162);
+        if (task > p->tasks && task[-1].warps + task->warps > TFUSE_RELAY_WORKERS) clocks += FITTED(170);
     }
     const double busy = (double)b->call.blocks / b->gpu->multiprocessors;
     const bool crowded = p->bytes > FITTED_IN(0.45, 0.4, 0.5) * p->all_bytes;
-    clocks += warps * FITTED(43.7) + gathered * busy * FITTED(0) + weights * (FITTED(0) + busy * FITTED(0)) +
+    clocks += warps * FITTED(46.2) + gathered * busy * FITTED(0) + weights * (FITTED(0) + busy * FITTED(0)) +
               crowded * (FITTED(0) + weights * FITTED(0.005));
 
     // The next leg adds up the tiles' means.

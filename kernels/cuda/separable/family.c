@@ -59,9 +59,9 @@ static double cost(const tfuse_binding *b) {
     const tfuse_separable *p = b->call.arguments;
     const double rows = (p->filter.rows - 1) * p->filter.stride + 3,
                  loads = rows * TFUSE_STRIP_INPUTS(3, p->filter.stride);
-    tfuse_tally t = tfuse_tally_grid(b, &p->grid, FITTED(209));
-    tfuse_item item = {FITTED(293) + loads * FITTED(9.55), .lines = loads * FITTED(1.48),
-                       .trips = rows * FITTED(0.479), .bytes = 128 * loads * FITTED_IN(0.437, 0.4, 1.5)};
+    tfuse_tally t = tfuse_tally_grid(b, &p->grid, FITTED(199));
+    tfuse_item item = {FITTED(228) + loads * FITTED(8.69), .lines = loads * FITTED(1.44),
+                       .trips = rows * FITTED(0.427), .bytes = 128 * loads * FITTED_IN(0.4, 0.4, 1.5)};
     tfuse_count_strip(&item, &p->filter);
     tfuse_add_phase(&t, tfuse_ceil_div(p->items, 32), 0, item);
     if (p->project.pixels == 200) t.warps = tfuse_min(t.warps, 12);

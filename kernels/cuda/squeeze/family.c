@@ -31,8 +31,8 @@ static double cost(const tfuse_binding *b) {
     const tfuse_means *p = b->call.arguments;
     const double batches = tfuse_ceil_div(p->part_pixels, 56);
     tfuse_tally t = tfuse_tally_grid(b, NULL, 40);
-    tfuse_item item = {100 * batches, .lines = 56 * batches, .trips = batches * FITTED(2.05),
-                       .bytes = p->part_pixels * FITTED_IN(100, 32, 128)};
+    tfuse_item item = {100 * batches, .lines = 56 * batches, .trips = batches * FITTED(1.86),
+                       .bytes = p->part_pixels * FITTED_IN(101, 32, 128)};
     tfuse_count_share(&item, &p->squeeze);
     tfuse_add_phase(&t, t.warps, 1, item);
     return tfuse_microseconds(&t);

@@ -87,9 +87,9 @@ static double cost(const tfuse_binding *b) {
         .warpgroups = warpgroups,
         .staggered = true,
         .product_clocks = rows * tfuse_taps_of(b->problem->stages) * tfuse_product_clocks(64, true) *
-                          FITTED_IN(0.526, 0.5, 1),
-        .instructions = rows * FITTED(112),
-        .stall_clocks = FITTED(1770) + rows * FITTED(100),
+                          FITTED_IN(0.518, 0.5, 1),
+        .instructions = rows * FITTED(128),
+        .stall_clocks = FITTED(1820) + rows * FITTED(103),
         .stored_bytes = a->tile[0] * a->tile[1] * a->output.bytes,
         .pixel_bytes = warpgroups * a->input_bytes,
     };

@@ -56,16 +56,16 @@ static bool bind(tfuse_binding *b, const void *chosen) {
 // An item is what a warp does for one band.
 static double cost(const tfuse_binding *b) {
     const tfuse_stream *p = b->call.arguments;
-    tfuse_tally t = tfuse_tally_grid(b, &p->grid,
-                                     FITTED(44) + (double)b->call.shared_bytes * FITTED(0) / b->call.threads);
+    tfuse_tally t = tfuse_tally_grid(
+        b, &p->grid, FITTED(43.6) + (double)b->call.shared_bytes * FITTED(0) / b->call.threads);
     const int pixels = p->filter.rows * p->grid.columns.value, bands = p->filter.down.value;
     const double products = 4.0 * tfuse_ceil_div(pixels, 64) * p->chunks.value / t.warps,
                  loads = p->filter.rows * p->filter.stride * TFUSE_STRIP_INPUTS(3, p->filter.stride);
     tfuse_add_copy(&t, (p->weight_bytes + 2.0 * p->row_bytes) / 16, 4);
-    tfuse_item item = {loads * FITTED(1.45) + p->filter.rows * FITTED(247) + products * FITTED(109),
+    tfuse_item item = {loads * FITTED(1.76) + p->filter.rows * FITTED(213) + products * FITTED(113),
                        .wgmma = 8 * products * p->project.steps,
                        .lines = loads + products * (8 * p->project.steps + FITTED(10.8)),
-                       .stalls = FITTED(90.7) + products * FITTED(4.53),
+                       .stalls = FITTED(85.4) + products * FITTED(4.88),
                        .bytes = ((double)p->filter.rows * p->filter.stride * p->row_bytes +
                                  (double)pixels * p->grid.output.bytes) /
                                 t.warps};
@@ -74,7 +74,7 @@ static double cost(const tfuse_binding *b) {
 
     // Thread blocks get unequal shares of the memory's speed, which only later ones can even out.
     t.memory_bytes *= FITTED_IN(1, 1, 1.3) +
-                      FITTED(0.199) / (1 + t.tiles / (b->gpu->multiprocessors * tfuse_resident_blocks(b)));
+                      FITTED(0.19) / (1 + t.tiles / (b->gpu->multiprocessors * tfuse_resident_blocks(b)));
     return tfuse_microseconds(&t);
 }
 

@@ -69,12 +69,12 @@ static double cost(const tfuse_binding *b) {
     const tfuse_whole_rows *p = b->call.arguments;
     const int pixels = p->rows * p->filter.width,
               loads = p->rows * TFUSE_STRIP_INPUTS(p->filter.size, p->filter.stride);
-    tfuse_tally t = tfuse_tally_grid(b, &p->grid, FITTED(5.09));
-    tfuse_add_copy(&t, (double)pixels * p->units.value, FITTED(156));
+    tfuse_tally t = tfuse_tally_grid(b, &p->grid, FITTED(5.07));
+    tfuse_add_copy(&t, (double)pixels * p->units.value, FITTED(129));
     tfuse_add_planar_product(&t, &p->expand, pixels);
-    tfuse_item item = {FITTED(16.2) + loads * FITTED(2.98), .lines = loads,
-                       .stalls = p->rows * FITTED(0.564) +
-                                 (p->expand.overwriting_item < p->expand.chunks.value) * FITTED(36.3)};
+    tfuse_item item = {FITTED(16.4) + loads * FITTED(3.14), .lines = loads,
+                       .stalls = p->rows * FITTED(0.496) +
+                                 (p->expand.overwriting_item < p->expand.chunks.value) * FITTED(35.4)};
     tfuse_count_strip(&item, &p->filter);
     tfuse_add_phase(&t, tfuse_ceil_div(8 * p->filter.groups, p->pairs.value), 0, item);
     tfuse_add_planar_product(&t, &p->project, tfuse_tile_pixels(&p->grid));
