@@ -113,7 +113,7 @@ void tfuse_cuda_stream_destroy(void *stream);
 int tfuse_cuda_stream_wait(void *stream);
 
 // A hint for the stream's kernels, and for graphs of them: L2 gives up these bytes first. The driver may
-// decline, as it does past about 128 MB.
+// decline.
 void tfuse_cuda_stream_evict_first(void *stream, void *memory, size_t bytes);
 
 // These two do not wait. The first copies in any direction; after the second, the waiter's next work starts

@@ -52,12 +52,6 @@ static void pack(const tfuse_stage *stage, int inner, const float *weights, cons
     }
 }
 
-static bool has_window(const tfuse_stage *stage, int height, int width, int down, int across) {
-    const tfuse_window *w = &stage->window;
-    return w->size[0] == height && w->size[1] == width && w->stride[0] == down && w->stride[1] == across &&
-           w->dilation[0] == 1 && w->dilation[1] == 1;
-}
-
 static void candidates(const tfuse_problem *problem, const tfuse_cuda_device *gpu, tfuse_search *search) {
     (void)gpu;
     if (problem->count != 3) return;
@@ -75,9 +69,9 @@ static void candidates(const tfuse_problem *problem, const tfuse_cuda_device *gp
     for (int i = 0; i <= DENSE; i++) {
         const struct shape *s = &shapes[i];
         if ((s->steps == TFUSE_STEM_STEPS
-                 ? has_window(expand, 3, 2, 2, 1) && expand->input.c <= TFUSE_UNIT
+                 ? tfuse_is_stem(expand)
                  : chain.form[0] == 'p' && tfuse_groups(expand->input.c) == s->steps) &&
-            has_window(second, 3, 3, s->stride, s->stride) && expand->activation.kind == s->expanded &&
+            tfuse_has_window(second, 3, 3, s->stride, s->stride) && expand->activation.kind == s->expanded &&
             units_of(project) == s->units && adds == s->adds_expanded &&
             (i == DENSE ? chain.form[1] == 'c' && units_of(second) == s->units : chain.form[1] == 'd'))
             FOR_EACH (warps, 2, 4, 8, 12)

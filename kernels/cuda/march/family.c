@@ -39,13 +39,6 @@ static void pack(const tfuse_stage *filter, int stride, const float *weights, co
     }
 }
 
-// As `band` has it: a 3 x 3 convolution of stride 2, on pairs of pixels.
-static bool is_stem(const tfuse_stage *stage) {
-    const tfuse_window *w = &stage->window;
-    return w->size[0] == 3 && w->size[1] == 2 && w->stride[0] == 2 && w->stride[1] == 1 &&
-           w->dilation[0] == 1 && w->dilation[1] == 1 && stage->input.c <= TFUSE_UNIT;
-}
-
 // A strip's outputs. Past the end of a whole row, a window may read the padding before the next one.
 static int columns_of(const tfuse_stage *filter, int images) {
     const int span = TFUSE_MARCH_SPAN / images, size = filter->window.size[0],
@@ -73,7 +66,7 @@ static void candidates(const tfuse_problem *problem, const tfuse_cuda_device *gp
         if (s->size == filter->window.size[0] && s->stride == filter->window.stride[0] &&
             s->expanded == expand->activation.kind && s->filtered == filter->activation.kind &&
             (problem->form[0] == 'c'
-                 ? s->steps == TFUSE_MARCH_STEM && is_stem(expand)
+                 ? s->steps == TFUSE_MARCH_STEM && tfuse_is_stem(expand)
                  : s->steps == TFUSE_ANY_STEPS || s->steps == tfuse_groups(expand->input.c)))
             offer_tiles(&filter->output, (int)(s - shapes), search);
 }

@@ -35,6 +35,16 @@ bool tfuse_is_chain(const tfuse_problem *problem, const char *forms) {
     return true;
 }
 
+bool tfuse_has_window(const tfuse_stage *stage, int height, int width, int down, int across) {
+    const tfuse_window *w = &stage->window;
+    return w->size[0] == height && w->size[1] == width && w->stride[0] == down && w->stride[1] == across &&
+           w->dilation[0] == 1 && w->dilation[1] == 1;
+}
+
+bool tfuse_is_stem(const tfuse_stage *stage) {
+    return tfuse_has_window(stage, 3, 2, 2, 1) && stage->input.c <= TFUSE_UNIT;
+}
+
 bool tfuse_is_filter(const tfuse_stage *stage, int largest) {
     const tfuse_window *window = &stage->window;
     const int size = window->size[0], stride = window->stride[0];

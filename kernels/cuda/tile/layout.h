@@ -19,6 +19,12 @@ bool tfuse_suits_tiles(const tfuse_problem *problem, int index);
 // stage reads each value, and a residual comes last and is laid out as the output.
 bool tfuse_is_chain(const tfuse_problem *problem, const char *forms);
 
+// Whether the window has this size and stride, and no dilation.
+bool tfuse_has_window(const tfuse_stage *stage, int height, int width, int down, int across);
+
+// Whether it is a 3 x 3 convolution of stride 2, on pairs of pixels.
+bool tfuse_is_stem(const tfuse_stage *stage);
+
 // Whether the window is an odd square from 3 to `largest`, of stride 1 or 2 and without dilation.
 bool tfuse_is_filter(const tfuse_stage *stage, int largest);
 
