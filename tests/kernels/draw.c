@@ -110,7 +110,8 @@ static void inverted_residual(char *text) {
         : between(0, 1) ? "k=3 s=2"
                         : "k=3 s=2 same");
     const int size = ONE_OF(int, 3, 3, 5);
-    say_depthwise(text, "depthwise", size, between(1, 2), activation);
+    const char *filtered = between(0, 5) ? activation : "";
+    say_depthwise(text, "depthwise", size, between(1, 2), filtered);
     if (gated) say_gate(text, hidden);
     say_project(text);
 }
