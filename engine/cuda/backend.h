@@ -9,6 +9,7 @@ enum {
     TFUSE_CUDA_LARGE_BYTES = 1 << 20, // of pixels, from which on the copy engine brings them
     TFUSE_CUDA_PIXEL_ALIGNMENT = 16,  // of those that a kernel reads
     TFUSE_CUDA_MOST_COPIERS = 8,      // one core copies at about a fifth of the bus's rate
+    TFUSE_CUDA_BUS_BYTES = 53000,     // in a microsecond, on PCIe 5; a slower bus only hides more
     TFUSE_CUDA_PIECES = 4
 };
 

@@ -7,7 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const double BUS_BYTES_PER_MICROSECOND = 53e3; // PCIe 5; a slower bus only hides more
 static const double LEAST_GAIN_MICROSECONDS = 40, LAUNCH_MICROSECONDS = 1;
 
 static size_t piece_bytes(const tfuse_plan *plan) {
@@ -82,7 +81,7 @@ void tfuse_cuda_choose_pieces(const tfuse_device *device, tfuse_plan *plan) {
     if (!tfuse_takes_pictures(plan->steps[0].output.c) || piece_bytes(plan) < LEAST_PIECE_BYTES ||
         piece_bytes(plan) % TFUSE_CUDA_PIXEL_ALIGNMENT)
         return;
-    const double crossing = (double)piece_bytes(plan) / BUS_BYTES_PER_MICROSECOND;
+    const double crossing = (double)piece_bytes(plan) / TFUSE_CUDA_BUS_BYTES;
     double whole = 0, each = 0, best = LEAST_GAIN_MICROSECONDS;
     for (int i = 1;
          i < plan->graph->node_count && each < 2 * crossing && !needs_whole_batch(&plan->steps[i]);) {

@@ -1,8 +1,10 @@
 // Pixels on their way to the device by the copy engine. Those that are not pinned are staged by several
 // threads, from the front, while the caller's thread sends whatever is ready.
 #include "engine/cuda/backend.h"
+#include "kernels/cpu/machine.h"
 #include "kernels/cpu/pool.h"
 
+#include <math.h>
 #include <stdatomic.h>
 #include <stdint.h>
 #include <string.h>
@@ -11,7 +13,7 @@
 #include <emmintrin.h>
 #endif
 
-enum { SLICES = 4 * TFUSE_CUDA_PIECES, CHUNK_BYTES = 64 << 10 };
+enum { SLICES = 4 * TFUSE_CUDA_PIECES, CHUNK_BYTES = 64 << 10, NOTICE_MICROSECONDS = 12 };
 
 // A plain copy would first fetch each line that it writes, and the GPU would then have to take it from the
 // cache.
@@ -35,8 +37,9 @@ typedef struct {
     const unsigned char *rgb, *pinned;
     size_t bytes;
     bool in_pieces, failed;
-    int chunks; // of each slice
-    int sent;   // slices
+    int chunks;    // of each slice
+    int sent;      // slices
+    double landed; // when they will have, at the earliest
     atomic_int claimed, missing[SLICES];
 } upload;
 
@@ -44,17 +47,22 @@ static size_t start_of(const upload *job, int index, int count) {
     return job->bytes * index / count;
 }
 
+// Each copy stops the bus for 3 microseconds, so slices gather for as long as it has other work.
 static void send_ready(upload *job) {
     const tfuse_device *device = job->device;
     void *stream = job->in_pieces ? device->upload_stream : device->queue.stream;
     const int each = job->in_pieces ? SLICES / TFUSE_CUDA_PIECES : SLICES;
     while (!job->failed && job->sent < SLICES && !job->missing[job->sent]) {
-        const size_t at = start_of(job, job->sent++, SLICES);
-        while (job->sent % each && !job->missing[job->sent]) job->sent++;
-        job->failed = !tfuse_cuda_check(tfuse_cuda_copy_on(stream, device->landing + at, job->pinned + at,
-                                                           start_of(job, job->sent, SLICES) - at)) ||
-                      (job->in_pieces && job->sent % each == 0 &&
-                       !tfuse_cuda_start_piece(device, job->sent / each - 1));
+        int end = job->sent + 1;
+        while (end % each && !job->missing[end]) end++;
+        const double now = tfuse_cpu_microseconds();
+        if (end % each && now + NOTICE_MICROSECONDS < job->landed) return;
+        const size_t at = start_of(job, job->sent, SLICES), bytes = start_of(job, end, SLICES) - at;
+        job->sent = end, job->landed = fmax(job->landed, now) + (double)bytes / TFUSE_CUDA_BUS_BYTES;
+        job->failed =
+            !tfuse_cuda_check(tfuse_cuda_copy_on(stream, device->landing + at, job->pinned + at, bytes)) ||
+            (job->in_pieces && job->sent % each == 0 &&
+             !tfuse_cuda_start_piece(device, job->sent / each - 1));
     }
 }
 
