@@ -75,7 +75,8 @@ static bool needs_whole_batch(const tfuse_step *step) {
     return step->stages && (step->scratch_bytes || tfuse_cuda_choice(step)->family->joins);
 }
 
-// The last piece is done its own time after the upload, or later if the pieces queue for the GPU.
+// The last piece is done its own time after the upload, or later if the pieces queue for the GPU. Two run at
+// once, so each holds the next up for longer than its share of the whole batch, but not for its own time.
 void tfuse_cuda_choose_pieces(const tfuse_device *device, tfuse_plan *plan) {
     enum { LEAST_PIECE_BYTES = 2 << 20 };
     if (!tfuse_takes_pictures(plan->steps[0].output.c) || piece_bytes(plan) < LEAST_PIECE_BYTES ||
@@ -86,7 +87,8 @@ void tfuse_cuda_choose_pieces(const tfuse_device *device, tfuse_plan *plan) {
     for (int i = 1;
          i < plan->graph->node_count && each < 2 * crossing && !needs_whole_batch(&plan->steps[i]);) {
         add_costs(device, plan, &plan->steps[i], &whole, &each);
-        const double gain = whole - each - (TFUSE_CUDA_PIECES - 1) * fmax(each - crossing, 0);
+        const double interval = (each + whole / TFUSE_CUDA_PIECES) / 2,
+                     gain = whole - each - (TFUSE_CUDA_PIECES - 1) * fmax(interval - crossing, 0);
         i += tfuse_step_span(&plan->steps[i]);
         if (gain > best) best = gain, plan->pieces = TFUSE_CUDA_PIECES, plan->joint = i;
     }
