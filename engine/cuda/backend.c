@@ -77,6 +77,7 @@ static void close_cuda(tfuse_device *device) {
         tfuse_cuda_release(device->gpu.index, device->blas.workspace);
         tfuse_cuda_release_pinned(device->staged_input);
         tfuse_cuda_release_pinned(device->staged_outputs);
+        tfuse_cuda_release_pinned(device->progress);
         tfuse_cuda_release_pinned(device->overflowed);
         tfuse_cuda_leave(&visit);
     }

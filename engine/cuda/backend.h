@@ -38,6 +38,7 @@ struct tfuse_device {
     unsigned char *staged_input;
     size_t staged_input_bytes;
     float *staged_outputs;
+    tfuse_cuda_progress *progress;  // of the staged input, for the whole graph
     int *overflowed;                // set by an output that is not finite
     int threads;                    // the caller's limit, or 0
     struct tfuse_cpu_pool *copiers; // NULL where batches are small
@@ -57,6 +58,7 @@ typedef struct {
     void *stream;
     size_t first;
     int count;
+    tfuse_cuda_progress *progress; // if the host is still writing their pixels
 } tfuse_cuda_share;
 
 static inline size_t tfuse_cuda_picture_bytes(const tfuse_plan *plan) {

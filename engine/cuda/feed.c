@@ -34,7 +34,8 @@ bool tfuse_cuda_convert_pixels(const tfuse_device *device, tfuse_cuda_share imag
                                const unsigned char *rgb) {
     const tfuse_tensor input = tensor_of(device, 0, images);
     const tfuse_cuda_normalization rule = normalization(device->plan->graph);
-    return tfuse_cuda_check(tfuse_cuda_from_bytes(&(tfuse_cuda_queue){images.stream}, rgb, &rule, &input));
+    return tfuse_cuda_check(
+        tfuse_cuda_from_bytes(&(tfuse_cuda_queue){images.stream}, rgb, images.progress, &rule, &input));
 }
 
 tfuse_cuda_picture tfuse_cuda_picture_of(const tfuse_image *image) {

@@ -13,7 +13,7 @@
 #define XXH_INLINE_ALL // so that there is no library to link
 #include <xxhash.h>
 
-enum { LOAD_BYTES = 3 << 20, COPY_TASK_BYTES = 64 << 10 };
+enum { LOAD_BYTES = 3 << 20, COPY_TASK_BYTES = 64 << 10, STRIDE_RUNS = 13 };
 
 static size_t smaller(size_t a, size_t b) {
     return a < b ? a : b;
@@ -128,11 +128,37 @@ static bool run_pass(const tfuse_device *device, const tfuse_feed *feed, float *
            end_pass(device, feed->count, written, outputs);
 }
 
+static bool launch_whole(const tfuse_device *device) {
+    *device->overflowed = 0;
+    return tfuse_cuda_check(tfuse_cuda_graph_launch(device->whole_graph, device->queue.stream));
+}
+
+static size_t runs_of(size_t bytes) {
+    return (bytes + TFUSE_CUDA_RUN_BYTES - 1) / TFUSE_CUDA_RUN_BYTES;
+}
+
+// Runs are announced several at a time, since the host must first wait for its stores to land.
+static void stage_runs(const tfuse_device *device, const unsigned char *pixels, size_t bytes) {
+    for (size_t at = 0, run = 0, end; at < bytes; at = end) {
+        end = smaller(at + (size_t)STRIDE_RUNS * TFUSE_CUDA_RUN_BYTES, bytes);
+        tfuse_cuda_stage(device->staged_input + at, pixels + at, end - at);
+        for (; run < runs_of(end); run++)
+            __atomic_store_n(&device->progress[run].is_written, 1, __ATOMIC_RELEASE);
+    }
+}
+
+// The graph starts while the pixels are staged, and its first kernel reads right behind the host. If they
+// come too late, as when a debugger makes launches block, it runs again.
 static bool run_whole(const tfuse_device *device, const tfuse_feed *feed, float *const *outputs) {
-    tfuse_cuda_stage(device->staged_input, feed->pixels,
-                     feed->count * tfuse_cuda_picture_bytes(device->plan));
-    return tfuse_cuda_check(tfuse_cuda_graph_launch(device->whole_graph, device->queue.stream)) &&
-           end_pass(device, feed->count, &device->staged_outputs, outputs);
+    const size_t bytes = feed->count * tfuse_cuda_picture_bytes(device->plan);
+    tfuse_cuda_progress *progress = device->progress;
+    progress->was_late = 0;
+    for (size_t run = 0; run < runs_of(bytes); run++) progress[run].is_written = 0;
+    if (!launch_whole(device)) return false;
+    stage_runs(device, feed->pixels, bytes);
+    return end_pass(device, feed->count, &device->staged_outputs, outputs) &&
+           (!progress->was_late ||
+            (launch_whole(device) && end_pass(device, feed->count, &device->staged_outputs, outputs)));
 }
 
 bool tfuse_cuda_run(tfuse_device *device, const tfuse_feed *feed, float *const *outputs) {
@@ -169,8 +195,12 @@ static bool load_conversions(const tfuse_device *device) {
 }
 
 // A small batch spends much of its time on launches, so one graph leads from its bytes to its output.
-static bool capture_whole(tfuse_device *device) {
-    const tfuse_cuda_share all = {device->queue.stream, 0, device->plan->batch};
+static bool capture_whole(tfuse_device *device, size_t pixel_bytes) {
+    void *progress = NULL;
+    if (!tfuse_cuda_check(
+            tfuse_cuda_allocate_pinned(runs_of(pixel_bytes) * sizeof *device->progress, &progress)))
+        return false;
+    const tfuse_cuda_share all = {device->queue.stream, 0, device->plan->batch, device->progress = progress};
     if (!tfuse_cuda_check(tfuse_cuda_capture_begin(all.stream))) return false;
     const bool launched =
         tfuse_cuda_convert_pixels(device, all, device->staged_input) &&
@@ -235,7 +265,8 @@ bool tfuse_cuda_set_up_staging(tfuse_device *device, size_t *bytes) {
         output_bytes += plan->batch * output_values(device, i) * sizeof(float);
     if (!allocate_staging(device, pixel_bytes, output_bytes) || !load_conversions(device)) return false;
     if (pixel_bytes < TFUSE_CUDA_LARGE_BYTES)
-        return !pictures || plan->tracks > 1 || plan->graph->output_count > 1 || capture_whole(device);
+        return !pictures || plan->tracks > 1 || plan->graph->output_count > 1 ||
+               capture_whole(device, pixel_bytes);
 
     // Without the threads, the caller's copies alone.
     const size_t copiers =

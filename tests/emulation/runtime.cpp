@@ -245,7 +245,7 @@ int tfuse_cuda_capture_end(void *stream, void **graph) {
 int tfuse_cuda_graph_launch(void *graph, void *stream) {
     if (stream_of(stream).capturing) return NOT_WHILE_CAPTURING;
     for (const auto &work : *static_cast<Work *>(graph)) emulation::submit(stream, work);
-    return 0;
+    return emulated.launches_block ? tfuse_cuda_stream_wait(stream) : 0;
 }
 
 void tfuse_cuda_graph_destroy(void *graph) {

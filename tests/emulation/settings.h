@@ -15,7 +15,8 @@ typedef struct {
     bool has_blas;
     size_t memory_bytes;
     int multiprocessors;
-    bool exact_tanh; // else it is as wrong as the instruction may be, which is far worse than it is
+    bool exact_tanh;     // else it is as wrong as the instruction may be, which is far worse than it is
+    bool launches_block; // a graph's, until it has run
 } emulated_machine;
 
 extern emulated_machine emulated;

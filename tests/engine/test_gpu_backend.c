@@ -1,6 +1,7 @@
 // The CUDA back end through the public calls, against the CPU's.
 #include "engine/context.h"
 #include "engine/image.h"
+#include "tests/emulation/settings.h"
 #include "tests/kernels/cases.h"
 #include "tests/support/check.h"
 #include "tests/support/sketch.h"
@@ -257,6 +258,33 @@ TEST(gpu_inputs_arrive_whole) {
         with_bench(mirror(3, 1, 1, 0, 0), options, check_bytes);
         with_bench(mirror(3, 23, 19, 0, 0), options, check_bytes);
     }
+}
+
+// Every run has other bytes in every place, so a kernel that outruns the host shows.
+static void check_fresh_bytes(bench *b) {
+    enum { SHIFTS = 5 };
+    const size_t count = output_values(b, 0);
+    unsigned char *rgb = pinned_bytes(b, count + SHIFTS);
+    float *got = pinned(b, count * sizeof(float));
+#ifdef TFUSE_EMULATED
+    const int runs = 3;
+#else
+    const int runs = 2000;
+#endif
+    for (int i = 0; i < runs; i++) {
+        CHECK(tfuse_run_prepared(b->gpu, rgb + i % SHIFTS, 1, &got) == TFUSE_OK);
+        CHECK(is_normalised(b, got, rgb + i % SHIFTS, 1));
+    }
+}
+
+TEST(gpu_small_batch_waits_for_its_pixels) {
+    if (!case_has_gpu()) SKIP("no GPU");
+    with_bench(mirror(3, 150, 171, 0, 0), (tfuse_options){.batch = 1}, check_fresh_bytes);
+#ifdef TFUSE_EMULATED
+    emulated.launches_block = true;
+    with_bench(mirror(3, 150, 171, 0, 0), (tfuse_options){.batch = 1}, check_fresh_bytes);
+    emulated.launches_block = false;
+#endif
 }
 
 static void check_overflow(bench *b) {

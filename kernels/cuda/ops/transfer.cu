@@ -64,14 +64,23 @@ template <class T> __global__ void to_planes(Planes job) {
 // ---- RGB bytes. A thread block fetches its pixels 16 bytes at a time, and takes them apart in shared
 // memory.
 
-constexpr unsigned RUN_PIXELS = 1024, RUN_BYTES = 3 * RUN_PIXELS;
-static_assert(RUN_BYTES <= 16 * PLAIN_THREADS);
+constexpr unsigned RUN_PIXELS = TFUSE_CUDA_RUN_BYTES / 3;
+static_assert(TFUSE_CUDA_RUN_BYTES <= 16 * PLAIN_THREADS);
 
 struct Bytes {
     tfuse_tensor tensor;
     const unsigned char *rgb;
+    tfuse_cuda_progress *progress;
     tfuse_cuda_normalization normalization;
 };
+
+// A try crosses the bus, so it gives up after a millisecond or two.
+DEVICE void await_run(tfuse_cuda_progress *progress) {
+    NO_UNROLL
+    for (int tries = 0; tries < 1024; tries++)
+        if (acquire_from_host(&progress[blockIdx.x].is_written)) return;
+    progress->was_late = 1;
+}
 
 template <class T> __global__ void from_bytes(Bytes job) {
     allow_next_kernel();
@@ -80,6 +89,10 @@ template <class T> __global__ void from_bytes(Bytes job) {
     const unsigned char *source = job.rgb + size_t{first} * 3;
     auto *run = reinterpret_cast<unsigned char *>(shared_memory());
     wait_for_previous_kernel();
+    if (job.progress) {
+        if (!threadIdx.x) await_run(job.progress);
+        block_barrier();
+    }
 
     if (offset + 16 <= 3 * pixels)
         *reinterpret_cast<uint4 *>(run + offset) = *reinterpret_cast<const uint4 *>(source + offset);
@@ -274,12 +287,13 @@ int tfuse_cuda_to_planes(const tfuse_cuda_queue *queue, const tfuse_tensor *tens
 }
 
 int tfuse_cuda_from_bytes(const tfuse_cuda_queue *queue, const unsigned char *rgb,
-                          const tfuse_cuda_normalization *normalization, const tfuse_tensor *tensor) {
+                          tfuse_cuda_progress *progress, const tfuse_cuda_normalization *normalization,
+                          const tfuse_tensor *tensor) {
     size_t pixels = tfuse_tensor_pixels(tensor);
     if (pixels > INT_MAX) return TFUSE_CUDA_TOO_LARGE;
     return launch_threads(is_half(*tensor) ? from_bytes<Half> : from_bytes<float>,
                           divide_up(pixels, RUN_PIXELS) * PLAIN_THREADS, queue,
-                          {*tensor, rgb, *normalization}, PLAIN_THREADS, RUN_BYTES);
+                          {*tensor, rgb, progress, *normalization}, PLAIN_THREADS, TFUSE_CUDA_RUN_BYTES);
 }
 
 int tfuse_cuda_from_pictures(const tfuse_cuda_queue *queue, const tfuse_cuda_resizing *resizing,

@@ -22,9 +22,21 @@ int tfuse_cuda_from_planes(const tfuse_cuda_queue *queue, const float *planes, c
 int tfuse_cuda_to_planes(const tfuse_cuda_queue *queue, const tfuse_tensor *tensor, float *planes,
                          int *overflowed);
 
-// From tight RGB bytes, aligned to 16, to a tensor of one channel or three.
+enum { TFUSE_CUDA_RUN_BYTES = 3072 }; // of pixels, that one thread block converts
+
+// In pinned memory, one for each run. Reads of one line across the bus take turns, a microsecond each, so
+// each has its own line.
+typedef struct {
+    unsigned is_written;
+    unsigned was_late; // in the first only: the kernel has given up waiting for some run
+    char rest_of_line[120];
+} tfuse_cuda_progress;
+
+// From tight RGB bytes, aligned to 16, to a tensor of one channel or three. `progress` is NULL unless the
+// host is still writing them.
 int tfuse_cuda_from_bytes(const tfuse_cuda_queue *queue, const unsigned char *rgb,
-                          const tfuse_cuda_normalization *normalization, const tfuse_tensor *tensor);
+                          tfuse_cuda_progress *progress, const tfuse_cuda_normalization *normalization,
+                          const tfuse_tensor *tensor);
 
 // A picture, the size that it is resized to, and the corner of the crop in that. A negative corner leaves a
 // border.

@@ -138,6 +138,13 @@ template <int N> DEVICE void store_if(bool wanted, char *address, const uint32_t
             "l"(address), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]));
 }
 
+// Later loads see all that the host wrote before this word.
+DEVICE unsigned acquire_from_host(const unsigned *address) {
+    unsigned word;
+    asm volatile("ld.acquire.sys.global.b32 %0,[%1];" : "=r"(word) : "l"(address) : "memory");
+    return word;
+}
+
 DEVICE void prefetch_l2(const void *address) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }

@@ -148,6 +148,10 @@ template <int N> void store_if(bool wanted, char *address, const uint32_t (&word
     if (wanted) memcpy(address, words, sizeof words);
 }
 
+inline unsigned acquire_from_host(const unsigned *address) {
+    return __atomic_load_n(address, __ATOMIC_ACQUIRE);
+}
+
 inline void prefetch_l2(const void * /*address*/) {}
 
 // ---- Threads
