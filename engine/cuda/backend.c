@@ -181,7 +181,7 @@ static void divide(const tfuse_device *device, tfuse_plan *plan) {
 // Values pass, while the next batch needs the same weights and code.
 static bool open_track(const tfuse_device *device, void **stream) {
     if (!*stream && !tfuse_cuda_check(tfuse_cuda_stream_create(stream))) return false;
-    tfuse_cuda_stream_evict_first(*stream, device->plan->arena, device->plan->arena_bytes);
+    tfuse_cuda_stream_evict_first(device->gpu.index, *stream, device->plan->arena, device->plan->arena_bytes);
     return true;
 }
 

@@ -296,7 +296,8 @@ int tfuse_cuda_stream_wait(void *stream) {
     return handled(cudaStreamSynchronize(static_cast<cudaStream_t>(stream)));
 }
 
-void tfuse_cuda_stream_evict_first(void *stream, void *memory, size_t bytes) {
+void tfuse_cuda_stream_evict_first(int index, void *stream, void *memory, size_t bytes) {
+    if (bytes > static_cast<size_t>(attribute(cudaDevAttrMaxAccessPolicyWindowSize, index))) return;
     cudaStreamAttrValue value = {};
     value.accessPolicyWindow = {memory, bytes, 1, cudaAccessPropertyStreaming, cudaAccessPropertyStreaming};
     handled(cudaStreamSetAttribute(static_cast<cudaStream_t>(stream), cudaStreamAttributeAccessPolicyWindow,

@@ -112,9 +112,9 @@ int tfuse_cuda_stream_create(void **stream); // independent of the default strea
 void tfuse_cuda_stream_destroy(void *stream);
 int tfuse_cuda_stream_wait(void *stream);
 
-// A hint for the stream's kernels, and for graphs of them: L2 gives up these bytes first. The driver may
-// decline.
-void tfuse_cuda_stream_evict_first(void *stream, void *memory, size_t bytes);
+// A hint for the stream's kernels, and for graphs of them: L2 gives up these bytes first. It is left out
+// where they are more than the device takes a hint for.
+void tfuse_cuda_stream_evict_first(int index, void *stream, void *memory, size_t bytes);
 
 // These two do not wait. The first copies in any direction; after the second, the waiter's next work starts
 // when the leader's work so far has ended. Following also takes a stream into a capture, and back out.

@@ -197,7 +197,7 @@ int tfuse_cuda_stream_create(void **stream) {
     return 0;
 }
 
-void tfuse_cuda_stream_evict_first(void * /*stream*/, void * /*memory*/, size_t /*bytes*/) {}
+void tfuse_cuda_stream_evict_first(int /*index*/, void * /*stream*/, void * /*memory*/, size_t /*bytes*/) {}
 
 void tfuse_cuda_stream_destroy(void *stream) {
     delete static_cast<Stream *>(stream);
