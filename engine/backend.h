@@ -10,6 +10,7 @@
 // Where each step's memory lies in the arena.
 typedef struct {
     struct tfuse_place *places;
+    int tracks; // 2 if the halves of a full batch run side by side, else 1
     size_t front_bytes, track_bytes, piece_bytes;
 } tfuse_layout;
 
@@ -19,12 +20,11 @@ typedef struct {
     tfuse_step *steps;  // one per node; steps[0] is the input and has no launches
     int batch;
     double microseconds; // as the back end's `cut` predicts; or 0
-    int tracks;          // 2 if the halves of a full batch can run side by side, else 1
     int pieces, joint;   // into which a full batch can be cut for the steps before `joint`; or 1 and 0
     void *arena;
     size_t arena_bytes;
-    tfuse_layout layouts[2];
-    bool in_pieces; // picks the layout, for such a pass's early and late steps
+    tfuse_layout layouts[2]; // of a plain pass, and of one in pieces
+    bool in_pieces;          // picks the layout, for such a pass's early and late steps
 } tfuse_plan;
 
 // Points the steps at one of a batch's `count` tracks or pieces. The whole batch is number 0 of 1. Pieces

@@ -159,23 +159,25 @@ static bool prepare(tfuse_step *step, const tfuse_target *target) {
 }
 
 // A launch leaves multiprocessors idle as it starts and ends, which the other track's launches then fill.
-// That needs many launches of many thread blocks. Plans that lean on persistent kernels lose up to 8%.
-static bool gains_from_tracks(const tfuse_plan *plan) {
+// That needs many launches of many thread blocks: of a few, one track's often wait for all of the other's.
+// Plans that lean on persistent kernels lose up to 8%.
+static int tracks_from(const tfuse_plan *plan, int first) {
     enum { LEAST_BATCH = 64, LEAST_LAUNCHES = 8 };
     int launches = 0;
     double all = 0, persistent = 0;
-    for (const tfuse_step *step = plan->steps; step < plan->steps + plan->graph->node_count; step++) {
+    for (const tfuse_step *step = plan->steps + first; step < plan->steps + plan->graph->node_count; step++) {
         const tfuse_choice *choice = tfuse_cuda_choice(step);
         launches += step->launch_count;
         if (choice)
             all += choice->microseconds, persistent += choice->family->persistent * choice->microseconds;
     }
-    return plan->batch >= LEAST_BATCH && launches >= LEAST_LAUNCHES && persistent < all / 4;
+    return plan->batch >= LEAST_BATCH && launches >= LEAST_LAUNCHES && persistent < all / 4 ? 2 : 1;
 }
 
 static void divide(const tfuse_device *device, tfuse_plan *plan) {
-    if (gains_from_tracks(plan)) plan->tracks = 2;
     tfuse_cuda_choose_pieces(device, plan);
+    plan->layouts[0].tracks = tracks_from(plan, 0);
+    if (plan->layouts[0].tracks > 1) plan->layouts[1].tracks = tracks_from(plan, plan->joint);
 }
 
 // Values pass, while the next batch needs the same weights and code.
@@ -190,7 +192,7 @@ static bool open_track(const tfuse_device *device, void **stream) {
 static bool capture_plan(tfuse_device *device) {
     tfuse_plan *plan = device->plan;
     return open_track(device, &device->queue.stream) &&
-           (plan->tracks * plan->pieces == 1 || open_track(device, &device->second_stream)) &&
+           (plan->layouts[0].tracks * plan->pieces == 1 || open_track(device, &device->second_stream)) &&
            tfuse_plan_run(plan, &(tfuse_runner){.queue = &device->queue}, plan->batch) &&
            tfuse_cuda_check(tfuse_cuda_wait(device)) && tfuse_cuda_capture_pass(device, 0, &device->graph);
 }

@@ -21,11 +21,12 @@ bool tfuse_cuda_launch_share(tfuse_plan *plan, tfuse_cuda_queue queue, int index
 // The tracks start together. Left to their own pace from batch to batch, they lose a tenth.
 bool tfuse_cuda_capture_pass(const tfuse_device *device, int first, void **graph) {
     tfuse_plan *plan = device->plan;
-    void *stream = device->queue.stream, *branch = plan->tracks > 1 ? device->second_stream : NULL;
+    const int tracks = plan->layouts[plan->in_pieces].tracks;
+    void *stream = device->queue.stream, *branch = tracks > 1 ? device->second_stream : NULL;
     if (!tfuse_cuda_check(tfuse_cuda_capture_begin(stream))) return false;
     bool ok = !branch || tfuse_cuda_check(tfuse_cuda_stream_follow(branch, stream));
-    for (int track = 0; ok && track < plan->tracks; track++)
-        ok = tfuse_cuda_launch_share(plan, tfuse_cuda_track(device, track), track, plan->tracks, first,
+    for (int track = 0; ok && track < tracks; track++)
+        ok = tfuse_cuda_launch_share(plan, tfuse_cuda_track(device, track), track, tracks, first,
                                      plan->graph->node_count);
     const int code = branch ? tfuse_cuda_stream_follow(stream, branch) : 0;
     return tfuse_cuda_finish_capture(stream, ok && tfuse_cuda_check(code), graph);

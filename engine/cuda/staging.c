@@ -265,7 +265,7 @@ bool tfuse_cuda_set_up_staging(tfuse_device *device, size_t *bytes) {
         output_bytes += plan->batch * output_values(device, i) * sizeof(float);
     if (!allocate_staging(device, pixel_bytes, output_bytes) || !load_conversions(device)) return false;
     if (pixel_bytes < TFUSE_CUDA_LARGE_BYTES)
-        return !pictures || plan->tracks > 1 || plan->graph->output_count > 1 ||
+        return !pictures || plan->layouts[0].tracks > 1 || plan->graph->output_count > 1 ||
                capture_whole(device, pixel_bytes);
 
     // Without the threads, the caller's copies alone.

@@ -100,7 +100,7 @@ static bool lay_out(tfuse_plan *plan, tfuse_buffer *whole, int joint) {
     if (!places) return false;
     for (int i = 0; i < count; i++) {
         places[i] = (place){whole[i].last < joint ? IN_PIECE : IN_TRACK, 0, whole[i].bytes};
-        if (plan->tracks * plan->pieces > 1 && whole[i].last == end) {
+        if (plan->layouts[0].tracks * plan->pieces > 1 && whole[i].last == end) {
             places[i].region = IN_FRONT, places[i].offset = layout->front_bytes;
             layout->front_bytes += tfuse_round_up(whole[i].bytes, TFUSE_ARENA_ALIGNMENT);
         }
@@ -110,15 +110,15 @@ static bool lay_out(tfuse_plan *plan, tfuse_buffer *whole, int joint) {
     if (joint && !tfuse_arena_place(buffers, count, &layout->piece_bytes)) return false;
     for (int i = 0; i < count; i++) {
         if (places[i].region == IN_PIECE) places[i].offset = buffers[i].offset;
-        buffers[i].bytes = places[i].region == IN_TRACK ? whole[i].bytes / plan->tracks : 0;
+        buffers[i].bytes = places[i].region == IN_TRACK ? whole[i].bytes / layout->tracks : 0;
         if (crosses(&buffers[i], joint)) buffers[i].first = 0;
     }
-    *turns = (tfuse_buffer){2 * layout->piece_bytes / plan->tracks, 0, joint - 1};
+    *turns = (tfuse_buffer){2 * layout->piece_bytes / layout->tracks, 0, joint - 1};
     if (!tfuse_arena_place(buffers, count, &layout->track_bytes)) return false;
     for (int i = 0; i < count; i++)
         if (places[i].region != IN_FRONT)
             places[i].offset += places[i].region == IN_PIECE ? turns->offset : buffers[i].offset;
-    const size_t bytes = layout->front_bytes + plan->tracks * layout->track_bytes;
+    const size_t bytes = layout->front_bytes + layout->tracks * layout->track_bytes;
     if (bytes > plan->arena_bytes) plan->arena_bytes = bytes;
     return true;
 }
@@ -127,7 +127,8 @@ static bool find_places(tfuse_plan *plan, tfuse_buffer *buffers) {
     const int count = plan->graph->node_count;
     find_lifetimes(plan, buffers, buffers + count);
     add_in_place(plan, buffers);
-    if (!can_divide(plan, buffers, plan->tracks, count)) plan->tracks = 1;
+    if (!can_divide(plan, buffers, plan->layouts[0].tracks, count))
+        plan->layouts[0].tracks = plan->layouts[1].tracks = 1;
     if (!can_divide(plan, buffers, plan->pieces, plan->joint)) plan->pieces = 1, plan->joint = 0;
     return lay_out(plan, buffers, 0) && (!plan->joint || lay_out(plan, buffers, plan->joint));
 }
@@ -136,7 +137,7 @@ bool tfuse_plan_place(tfuse_context *context) {
     const tfuse_backend *backend = context->backend;
     tfuse_plan *plan = &context->plan;
 
-    plan->tracks = plan->pieces = 1;
+    plan->layouts[0].tracks = plan->layouts[1].tracks = plan->pieces = 1;
     if (backend->divide) backend->divide(context->device, plan);
     tfuse_buffer *buffers = tfuse_allocate(4 * (size_t)plan->graph->node_count, sizeof *buffers);
     if (buffers && find_places(plan, buffers))
@@ -156,7 +157,7 @@ void tfuse_plan_link(tfuse_plan *plan) {
 static char *address_of(const tfuse_plan *plan, int buffer, size_t index, size_t count) {
     const tfuse_layout *layout = &plan->layouts[plan->in_pieces];
     const place at = layout->places[buffer];
-    const size_t tracks = plan->tracks, turn = index % 2, each = count / tracks;
+    const size_t tracks = layout->tracks, turn = index % 2, each = count / tracks;
     char *front = plan->arena, *first = front + layout->front_bytes + at.offset;
     if (at.region == IN_FRONT) return front + at.offset + index * (at.bytes / count);
     if (at.region == IN_PIECE)

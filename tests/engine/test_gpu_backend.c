@@ -110,7 +110,7 @@ static tfuse_graph *many_launches(void) {
 static void check_tracks(bench *b) {
     const int batch = b->gpu->plan.batch;
     const size_t inputs = batch * tfuse_info_values(&b->gpu->input), count = batch * output_values(b, 0);
-    CHECK(b->gpu->plan.tracks == 2);
+    CHECK(b->gpu->plan.layouts[0].tracks == 2);
     float *input = pinned_noise(b, inputs + 1, 1), *want = pinned(b, count * sizeof(float)),
           *got = pinned(b, count * sizeof(float));
     for (int shift = 0; shift < 2; shift++) {

@@ -23,14 +23,16 @@ static tfuse_model *sampler(int side) {
     return graph ? tfuse_model_adopt(graph) : NULL;
 }
 
-// Its first layers repay pieces. Several values cross any joint, and its last layers are small.
-static tfuse_model *brancher(int side, int stride) {
+// Its first layers repay pieces. Several values cross any joint, and its last layers are small. Many
+// shuffles give those launches enough for two tracks.
+static tfuse_model *brancher(int side, int stride, int shuffles) {
     sketch s = sketch_begin(3, side, side, 1);
     const int stem = sketch_relu(&s, sketch_conv(&s, 0, 16, 3, stride, 1));
     const int wide = sketch_depthwise(&s, sketch_relu(&s, sketch_pointwise(&s, stem, 32)), 3, 1);
     int x = sketch_pair(&s, &tfuse_op_add, sketch_pointwise(&s, wide, 16), stem);
     x = sketch_pointwise(&s, sketch_squeeze_excite(&s, x), 16);
-    for (int i = 0; i < 24; i++) x = sketch_node(&s, x, (tfuse_node){.op = &tfuse_op_shuffle, .groups = 2});
+    for (int i = 0; i < shuffles; i++)
+        x = sketch_node(&s, x, (tfuse_node){.op = &tfuse_op_shuffle, .groups = 2});
     x = sketch_conv(&s, sketch_pair(&s, &tfuse_op_concat, x, stem), CHANNELS, 1, side / stride / 4, 1);
     for (int i = 0; i < 2; i++) x = sketch_conv(&s, x, CHANNELS, 3, 1, 1);
     tfuse_graph *graph = sketch_end(&s, x);
@@ -80,8 +82,8 @@ static void check_ways(tfuse_context *cpu, tfuse_context *gpu, int batch, void *
     }
 }
 
-// Frees the model.
-static void check_size(tfuse_model *model, int batch, bool in_pieces) {
+// Frees the model. `late_tracks` are those that go on from the joint, or 0 where there are no pieces.
+static void check_size(tfuse_model *model, int batch, int late_tracks) {
     CHECK(model);
     const int side = model->graph->nodes->shape.h;
     tfuse_options options = {sizeof options, TFUSE_DEVICE_CPU, .threads = 2, .batch = batch};
@@ -94,21 +96,21 @@ static void check_size(tfuse_model *model, int batch, bool in_pieces) {
          tfuse_buffer_create(cpu, size, &memory[0]) == TFUSE_OK &&
          tfuse_buffer_create(gpu, size, &memory[1]) == TFUSE_OK;
     if (ok) check_ways(cpu, gpu, batch, memory);
-    const bool has_pieces = ok && gpu->device->late_graph;
+    const int tracks = ok && gpu->device->late_graph ? gpu->plan.layouts[1].tracks : 0;
     tfuse_buffer_free(cpu, memory[0]);
     tfuse_buffer_free(gpu, memory[1]);
     tfuse_context_free(cpu);
     tfuse_context_free(gpu);
     tfuse_model_free(model);
-    CHECK(ok && has_pieces == in_pieces);
+    CHECK(ok && tracks == late_tracks);
 }
 
 TEST(gpu_batches_arrive_by_every_way) {
     if (!sketch_has_gpu()) SKIP("no GPU");
-    check_size(sampler(10), 1, false);
-    check_size(sampler(10), 3, false);
-    check_size(sampler(106), 64, false); // two large tracks
-    check_size(sampler(601), 3, false);  // slices at odd addresses
+    check_size(sampler(10), 1, 0);
+    check_size(sampler(10), 3, 0);
+    check_size(sampler(106), 64, 0); // two large tracks
+    check_size(sampler(601), 3, 0);  // slices at odd addresses
 }
 
 TEST(gpu_batches_arrive_in_pieces) {
@@ -116,9 +118,12 @@ TEST(gpu_batches_arrive_in_pieces) {
 #ifdef TFUSE_EMULATED // a small network, on a GPU that is as small
     const emulated_machine usual = emulated;
     emulated.multiprocessors = 16;
-    check_size(brancher(320, 5), 32, true);
+    check_size(brancher(240, 5, 0), 64, 1);
+    check_size(brancher(240, 5, 6), 64, 2);
     emulated = usual;
 #else
-    check_size(brancher(320, 2), 32, true);
+    check_size(brancher(320, 2, 24), 32, 1);
+    check_size(brancher(320, 2, 1), 64, 1);
+    check_size(brancher(320, 2, 24), 64, 2);
 #endif
 }
